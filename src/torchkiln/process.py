@@ -1,0 +1,140 @@
+"""The one place that starts a program."""
+
+import os
+import shlex
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchkiln import report
+from torchkiln.errors import Failed, Unavailable, disk_full
+
+Arguments = Sequence[str | Path]
+
+_running: set["subprocess.Popen[bytes]"] = set()
+_stopping = threading.Event()
+
+
+@dataclass(frozen=True)
+class Completed:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def output(self) -> str:
+        return self.stdout + self.stderr
+
+    def tail(self, lines: int = 15) -> str:
+        return "\n".join(self.output.strip().splitlines()[-lines:])
+
+
+def run(
+    arguments: Arguments,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    log: Path | None = None,
+    stdin: bytes | None = None,
+    timeout: float | None = None,
+    check: bool = True,
+) -> Completed:
+    """Run a program to its end. `env` replaces the environment.
+
+    With `log`, both streams are appended to that file as they come, less any credentials,
+    and are returned together as `stdout`.
+    """
+    words = [str(argument) for argument in arguments]
+    child = _start(words, cwd, env, merge=log is not None, feed=stdin is not None)
+    expired = threading.Event()
+
+    def expire() -> None:
+        expired.set()
+        _kill(child)
+
+    timer = threading.Timer(timeout, expire) if timeout else None
+    try:
+        if timer:
+            timer.start()
+        if log is None:
+            out, err = (stream.decode(errors="replace") for stream in child.communicate(stdin))
+        else:
+            out, err = _follow(child, words, log, stdin), ""
+    except BaseException:
+        _kill(child)
+        raise
+    finally:
+        if timer:
+            timer.cancel()
+        child.wait()
+        _running.discard(child)
+    if _stopping.is_set():
+        raise KeyboardInterrupt
+    done = Completed(child.returncode, out, err)
+    name = Path(words[0]).name
+    if expired.is_set():
+        raise Unavailable(f"{name} did not finish within {timeout:.0f} s")
+    if done.status and "No space left on device" in done.output:
+        raise disk_full(f"{name} could not write")
+    if done.status and check:
+        where = f"\nfull log: {log}" if log else ""
+        raise Failed(f"{name} exited with status {done.status}:\n{done.tail()}{where}")
+    return done
+
+
+def stop_all() -> None:
+    """End every program that any thread started, and start no more."""
+    _stopping.set()
+    for child in list(_running):
+        _kill(child)
+
+
+def _start(
+    words: list[str], cwd: Path | None, env: Mapping[str, str] | None, *, merge: bool, feed: bool
+) -> "subprocess.Popen[bytes]":
+    if _stopping.is_set():
+        raise KeyboardInterrupt
+    try:
+        child = subprocess.Popen(
+            words,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.PIPE if feed else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if merge else subprocess.PIPE,
+            # Its own group, so that a compiler's children end with it.
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise Unavailable(
+            f"cannot run {words[0]}: {error.strerror}", "install it, or check its path and permissions"
+        ) from error
+    _running.add(child)
+    return child
+
+
+def _follow(child: "subprocess.Popen[bytes]", words: list[str], log: Path, stdin: bytes | None) -> str:
+    assert child.stdout
+    if child.stdin:
+        with suppress(BrokenPipeError), child.stdin:
+            child.stdin.write(stdin or b"")
+    lines = []
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with child.stdout, log.open("a", encoding="utf-8", errors="replace", buffering=1) as file:
+        file.write(f"$ {report.redact(shlex.join(words))}\n")
+        for line in child.stdout:
+            lines.append(report.redact(line.decode(errors="replace")))
+            file.write(lines[-1])
+    return "".join(lines)
+
+
+def _kill(child: "subprocess.Popen[bytes]") -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        if hasattr(os, "killpg"):
+            os.killpg(child.pid, signal.SIGKILL)
+        else:
+            child.kill()

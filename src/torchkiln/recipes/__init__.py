@@ -1,0 +1,1 @@
+"""Read a recipe, list its cells and stage its source."""

@@ -1,0 +1,88 @@
+"""A recipe as plain values."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torchkiln.model.records import Level
+
+UPSTREAM_ARCHS = ("upstream",)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Exactly one of `pypi`, `url`, `git` and `path` (a folder or an sdist) is set."""
+
+    pypi: str | None = None
+    version: str | None = None
+    url: str | None = None
+    sha256: str | None = None
+    git: str | None = None
+    rev: str | None = None
+    path: Path | None = None
+    patches: tuple[Path, ...] = ()
+    include: tuple[str, ...] = ()
+    subdirectory: str = "."
+
+
+@dataclass(frozen=True)
+class MatrixBlock:
+    """An empty field means the default."""
+
+    torch: tuple[str, ...] = ()
+    variants: tuple[str, ...] = ()
+    python: tuple[str, ...] = ()
+    formats: tuple[str, ...] = ("wheel",)
+    exclude: tuple[dict[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Build:
+    number: int = 0
+    requires: tuple[str, ...] = ()
+    cuda_archs: tuple[str, ...] = ()  # an arch list, UPSTREAM_ARCHS, or empty for the default
+    cuda_compilers: tuple[str, ...] = ("nvcc",)
+    sibling_torch: bool = False
+    python_abi: bool = True
+    env: dict[str, dict[str, str]] = field(default_factory=dict)  # by scope: "", "cuda" or a variant
+
+    def env_for(self, variant: str) -> dict[str, str]:
+        scopes = ("", variant) if variant == "cpu" else ("", "cuda", variant)
+        return {name: value for scope in scopes for name, value in self.env.get(scope, {}).items()}
+
+
+@dataclass(frozen=True)
+class Tests:
+    imports: tuple[str, ...] = ()  # empty means every top-level module of the artifact
+    files: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()
+    smoke_command: tuple[str, ...] = ()  # what `build` runs in place of a long `command`
+    command: tuple[str, ...] = ()
+    gpu_command: tuple[str, ...] = ()
+    kernels_command: tuple[str, ...] = ()
+    bench_command: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    folder: Path  # holds the recipe's file, patches and meta.yaml
+    source: Source
+    matrix: tuple[MatrixBlock, ...] = ()
+    build: Build = field(default_factory=Build)
+    test: Tests = field(default_factory=Tests)
+    waivers: dict[str, str] = field(default_factory=dict)
+    conda_channels: tuple[str, ...] = ("conda-forge",)
+    index_url: str | None = None
+    publish_require: Level = "kernels"
+    # The tables as in TOML, less anything that names a path, mirror or credential: for the build record.
+    recorded: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class StagedSource:
+    """A private copy of the source, patched. Builds copy it again, and never write to it."""
+
+    root: Path
+    project: Path  # the folder with pyproject.toml or setup.py
+    sha256: str  # of the staged tree

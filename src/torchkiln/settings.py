@@ -1,0 +1,70 @@
+"""The one reader of the environment."""
+
+import os
+from pathlib import Path
+
+from torchkiln.errors import BadInput
+
+# What a program needs to reach the registries through this machine's proxy and certificates.
+_NETWORK_VARIABLES = frozenset(
+    {"ALL_PROXY", "CURL_CA_BUNDLE", "HTTPS_PROXY", "HTTP_PROXY", "NETRC", "NO_PROXY"}
+    | {"REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE"}
+)
+
+
+def get(name: str) -> str | None:
+    """A variable's value; one that is blank counts as unset."""
+    return os.environ.get(name, "").strip() or None
+
+
+def environment() -> dict[str, str]:
+    """A copy of the whole environment, for programs that act on the user's behalf (git, pip)."""
+    return dict(os.environ)
+
+
+def network_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.upper() in _NETWORK_VARIABLES}
+
+
+def cache_dir() -> Path:
+    if chosen := get("TORCHKILN_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    from platformdirs import user_cache_path
+
+    return user_cache_path("torchkiln").resolve()
+
+
+def registries_only() -> bool:
+    value = (get("TORCHKILN_REGISTRIES_ONLY") or "0").lower()
+    if value in ("1", "true", "yes", "on"):
+        return True
+    if value in ("0", "false", "no", "off"):
+        return False
+    raise BadInput(f"TORCHKILN_REGISTRIES_ONLY is {value!r}", "set it to 1 or 0")
+
+
+def torch_index() -> str | None:
+    """The root of PyTorch's wheel index, or None when it must not be contacted."""
+    return _outside_host("TORCHKILN_TORCH_INDEX", "https://download.pytorch.org/whl")
+
+
+def nvidia_mirror() -> str | None:
+    """The root of NVIDIA's redistributable archives, or None when it must not be contacted."""
+    return _outside_host(
+        "TORCHKILN_NVIDIA_MIRROR", "https://developer.download.nvidia.com/compute/cuda/redist"
+    )
+
+
+def max_jobs() -> int | None:
+    value = get("MAX_JOBS")
+    if value is None:
+        return None
+    if not value.isdecimal() or int(value) < 1:
+        raise BadInput(f"MAX_JOBS is {value!r}", "set it to a whole number of 1 or more, or unset it")
+    return int(value)
+
+
+def _outside_host(variable: str, default: str) -> str | None:
+    if mirror := get(variable):
+        return mirror.rstrip("/")
+    return None if registries_only() else default

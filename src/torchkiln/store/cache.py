@@ -1,0 +1,161 @@
+"""The one cache: entries that are filled once, shared between builds, and safe under a kill.
+
+An entry is the folder `KIND/NAME`, filled in place because conda prefixes and virtual environments
+cannot be moved. It counts only once its manifest `KIND/NAME.json` exists. `KIND/NAME.fill` admits one
+filler, and each process that uses the entry shares `KIND/NAME.use`, which keeps `prune` away.
+"""
+
+import json
+import os
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from torchkiln import report, settings
+from torchkiln.errors import disk_full
+from torchkiln.store import atomic, hashing, locks
+
+ENTRIES = "entries"
+_in_use: dict[Path, int | None] = {}
+_verified: set[Path] = set()
+
+
+def path_of(kind: str, name: str) -> Path:
+    return settings.cache_dir() / ENTRIES / kind / name
+
+
+def keyed(label: str, inputs: object) -> str:
+    """An entry's name: readable, and different for different inputs."""
+    return f"{label}-{hashing.value_sha256(inputs)[:12]}"
+
+
+def holds(kind: str, name: str) -> bool:
+    return sidecar(path_of(kind, name), "json").exists()
+
+
+def sidecar(folder: Path, suffix: str) -> Path:
+    return folder.with_name(f"{folder.name}.{suffix}")
+
+
+def entry(
+    kind: str, name: str, fill: Callable[[Path], None], on_damage: Callable[[], None] | None = None
+) -> Path:
+    """The entry's folder, after `fill(folder)` if it was missing or damaged.
+
+    `on_damage` runs before a damaged entry is filled again, to drop what it shares files with.
+    """
+    folder = path_of(kind, name)
+    manifest = sidecar(folder, "json")
+    if folder not in _in_use:
+        _in_use[folder] = locks.acquire(sidecar(folder, "use"), shared=True)
+    if folder in _verified and manifest.exists():
+        return folder
+    with locks.locked(sidecar(folder, "fill")):
+        if manifest.exists() and (damaged := _first_damage(folder)):
+            report.warn(f"the cached {kind} {name} is damaged ({damaged}); making it again")
+            manifest.unlink()
+            if on_damage:
+                on_damage()
+        if not manifest.exists():
+            remove_tree(folder)
+            folder.mkdir()
+            try:
+                fill(folder)
+                atomic.write(manifest, json.dumps({"schema": 1, "files": _survey(folder)}))
+            except BaseException:
+                remove_tree(folder)
+                raise
+        manifest.touch()
+    _verified.add(folder)
+    return folder
+
+
+def remembered(question: object, answer: Callable[[], bool], *, no_lasts: float = 3600) -> bool:
+    """Ask the network once: a yes is kept for good, and a no for `no_lasts` seconds."""
+    note = settings.cache_dir() / "answers" / hashing.value_sha256(question)[:32]
+    with locks.locked(sidecar(note, "fill")):
+        with suppress(OSError):
+            said = note.read_bytes()
+            if said == b"yes" or (said == b"no" and time.time() - note.stat().st_mtime < no_lasts):
+                return said == b"yes"
+        found = answer()
+        atomic.write(note, "yes" if found else "no")
+        return found
+
+
+@contextmanager
+def workspace() -> Iterator[Path]:
+    """An empty folder on the cache's disk, removed afterwards, or by a later run after a kill."""
+    parent = settings.cache_dir() / "work"
+    parent.mkdir(parents=True, exist_ok=True)
+    with locks.locked(parent):
+        for leftover in parent.iterdir():
+            with suppress(OSError), locks.locked(leftover, wait=False) as abandoned:
+                if abandoned:
+                    remove_tree(leftover)
+        folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
+        descriptor = locks.acquire(folder)
+    try:
+        yield folder
+    finally:
+        remove_tree(folder)
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def new_log(name: str) -> Path:
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    return settings.cache_dir() / "logs" / f"{name}-{stamp}-{os.getpid()}.log"
+
+
+def require_space(needed: int, what: str) -> None:
+    root = settings.cache_dir()
+    root.mkdir(parents=True, exist_ok=True)
+    free = shutil.disk_usage(root).free
+    if free < needed:
+        raise disk_full(f"{what} needs {report.size(needed)}, and {root} has {report.size(free)} free")
+
+
+def remove_tree(folder: Path) -> None:
+    if not folder.is_dir():
+        folder.unlink(missing_ok=True)
+        return
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        # Build tools leave read-only folders behind.
+        for parent, _, _ in os.walk(folder):
+            with suppress(OSError):
+                Path(parent).chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _survey(folder: Path) -> dict[str, list[int]]:
+    """Each file's size and time. Python rewrites bytecode as it likes, so that is left out."""
+    files = {}
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            if not name.endswith(".pyc"):
+                path = f"{parent}/{name}"
+                files[path[len(str(folder)) + 1 :]] = _fingerprint(path)
+    return files
+
+
+def _fingerprint(path: str) -> list[int]:
+    status = os.lstat(path)
+    return [status.st_size, 0 if stat.S_ISLNK(status.st_mode) else int(status.st_mtime)]
+
+
+def _first_damage(folder: Path) -> str | None:
+    try:
+        for name, fingerprint in json.loads(sidecar(folder, "json").read_bytes())["files"].items():
+            if _fingerprint(f"{folder}/{name}") != fingerprint:
+                return f"{name} has changed"
+    except OSError as error:
+        return f"{Path(error.filename).name} is missing"
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return "its manifest cannot be read"
+    return None
