@@ -1,0 +1,178 @@
+#include "cpu.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <type_traits>
+
+#include "adam.h"
+#include "storage.h"
+
+namespace diffadam {
+namespace cpu {
+namespace {
+
+constexpr int64_t kTaskSize = 32768;
+constexpr int64_t kRowPadding = 64;  // keeps the cuts between tasks off the middle of a cache line
+constexpr int kStrip = 256;          // elements at a time; their buffers stay in the L1 cache
+
+// The loops that the compiler vectorises, once for each instruction set.
+template <Pass P, class T>
+DIFFADAM_INLINE void map_loop(const Coefficients<T>& coefficients, T* const* inputs,
+                              T* const* outputs, T* lr_shares, int size) {
+  constexpr Slots slots = slots_of(P);
+  const Coefficients<T> k = coefficients;
+  T* in[slots.count];
+  T* out[slots.count];
+#pragma GCC unroll 18
+  for (int slot = 0; slot < slots.count; ++slot) {
+    in[slot] = inputs[slot];
+    out[slot] = outputs[slot];
+  }
+#pragma GCC ivdep
+  for (int i = 0; i < size; ++i) {
+    T x[slots.count];
+#pragma GCC unroll 18
+    for (int slot = 0; slot < slots.count; ++slot) {
+      if (has(slots.reads, slot)) x[slot] = in[slot][i];
+    }
+    const T lr_share = Element<P>::apply(k, x);
+    if (P >= kBackward) lr_shares[i] = lr_share;
+#pragma GCC unroll 18
+    for (int slot = 0; slot < slots.count; ++slot) {
+      if (has(slots.writes, slot)) out[slot][i] = x[slot];
+    }
+  }
+}
+
+#define DIFFADAM_LOOPS(Name, attributes)                                                        \
+  struct Name {                                                                                 \
+    template <Pass P, class T>                                                                  \
+    attributes static void map(const Coefficients<T>& k, T* const* inputs, T* const* outputs,   \
+                               T* lr_shares, int size) {                                        \
+      map_loop<P>(k, inputs, outputs, lr_shares, size);                                         \
+    }                                                                                           \
+    template <class S, class T>                                                                 \
+    attributes static void load(const S* __restrict from, T* __restrict to, int size) {         \
+      for (int i = 0; i < size; ++i) to[i] = widen(from[i]);                                    \
+    }                                                                                           \
+    template <class S, class T>                                                                 \
+    attributes static void store(const T* __restrict from, S* __restrict to, int size) {        \
+      for (int i = 0; i < size; ++i) narrow(from[i], to[i]);                                    \
+    }                                                                                           \
+  };
+
+DIFFADAM_LOOPS(Baseline, __attribute__((noinline)))
+DIFFADAM_LOOPS(Avx2, __attribute__((noinline, target("avx2"))))
+DIFFADAM_LOOPS(Avx512, __attribute__((noinline, target("avx512f,avx512bw,avx512vl,avx512dq"))))
+
+enum InstructionSet { kBaseline, kAvx2, kAvx512 };
+constexpr const char* kNames[] = {"default", "avx2", "avx512"};
+
+InstructionSet detect() {
+  __builtin_cpu_init();
+  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
+  const InstructionSet best = avx512 ? kAvx512 : __builtin_cpu_supports("avx2") ? kAvx2 : kBaseline;
+  const char* limit = std::getenv("ATEN_CPU_CAPABILITY");
+  for (InstructionSet lower : {kBaseline, kAvx2}) {
+    if (limit && lower < best && std::strcmp(limit, kNames[lower]) == 0) return lower;
+  }
+  return best;
+}
+
+const InstructionSet kChosen = detect();
+
+#define DIFFADAM_CHOSEN(...) \
+  (kChosen == kAvx512 ? Avx512::__VA_ARGS__ : kChosen == kAvx2 ? Avx2::__VA_ARGS__ : Baseline::__VA_ARGS__)
+
+template <class T>
+double sum(const T* values, int size) {
+  constexpr int kLanes = 8;
+  T lanes[kLanes] = {};
+  int i = 0;
+  for (; i + kLanes <= size; i += kLanes) {
+    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] += values[i + lane];
+  }
+  double total = 0;
+  for (; i < size; ++i) total += values[i];
+  for (T lane : lanes) total += lane;
+  return total;
+}
+
+template <class T>
+auto map_function(Pass pass) {
+  switch (pass) {
+    case kUpdate: return DIFFADAM_CHOSEN(map<kUpdate, T>);
+    case kForward: return DIFFADAM_CHOSEN(map<kForward, T>);
+    case kBackward: return DIFFADAM_CHOSEN(map<kBackward, T>);
+    default: return DIFFADAM_CHOSEN(map<kSecond, T>);
+  }
+}
+
+// Arrays of the arithmetic type are used where they lie. The others go through a buffer.
+template <class S>
+double map_range(const Work& work, const Row& row, int64_t begin, int64_t end, bool wants_lr) {
+  using T = typename Arithmetic<S>::type;
+  const Slots slots = slots_of(work.pass);
+  const Coefficients<T> k = coefficients(rounded<T>(work.settings), rounded<T>(row.correction));
+  const auto map = map_function<T>(work.pass);
+  alignas(64) T buffers[kMaxSlots][kStrip], lr_shares[kStrip];
+  alignas(64) static T zeros[kStrip];
+  const auto converts = [&](int slot) {
+    return !std::is_same<S, T>::value && row.data[slot] && !has(slots.moments, slot);
+  };
+
+  double lr_share = 0;
+  for (int64_t at = begin; at < end; at += kStrip) {
+    const int size = std::min<int64_t>(kStrip, end - at);
+    T* inputs[kMaxSlots];
+    T* outputs[kMaxSlots];
+    for (int slot = 0; slot < slots.count; ++slot) {
+      const bool direct = row.data[slot] && !converts(slot);
+      outputs[slot] = direct ? static_cast<T*>(row.data[slot]) + at : buffers[slot];
+      inputs[slot] = row.data[slot] ? outputs[slot] : zeros;
+      if (converts(slot) && has(slots.reads, slot)) {
+        DIFFADAM_CHOSEN(load<S, T>)(static_cast<S*>(row.data[slot]) + at, buffers[slot], size);
+      }
+    }
+    map(k, inputs, outputs, lr_shares, size);
+    for (int slot = 0; slot < slots.count; ++slot) {
+      if (converts(slot) && has(slots.writes, slot)) {
+        DIFFADAM_CHOSEN(store<S, T>)(buffers[slot], static_cast<S*>(row.data[slot]) + at, size);
+      }
+    }
+    if (wants_lr) lr_share += sum(lr_shares, size);
+  }
+  return lr_share;
+}
+
+constexpr decltype(&map_range<float>) kMapRange[kDtypeCount] = {
+    map_range<float>, map_range<double>, map_range<Float16>, map_range<BFloat16>};
+
+}  // namespace
+
+const char* instruction_set() { return kNames[kChosen]; }
+
+Tasks::Tasks(const Work& work, bool wants_lr) : work_(work), wants_lr_(wants_lr), starts_(1, 0) {
+  for (const Row& row : work.rows) {
+    starts_.push_back(starts_.back() + divide_up(row.size, kRowPadding) * kRowPadding);
+  }
+}
+
+int64_t Tasks::count() const { return divide_up(starts_.back(), kTaskSize); }
+
+double Tasks::run(int64_t task) const {
+  const int64_t begin = task * kTaskSize, end = begin + kTaskSize;
+  size_t index = std::upper_bound(starts_.begin(), starts_.end(), begin) - starts_.begin() - 1;
+  double lr_share = 0;
+  for (; index < work_.rows.size() && starts_[index] < end; ++index) {
+    const Row& row = work_.rows[index];
+    lr_share += kMapRange[row.dtype](work_, row, std::max<int64_t>(begin - starts_[index], 0),
+                                     std::min(end - starts_[index], row.size), wants_lr_);
+  }
+  return lr_share;
+}
+
+}  // namespace cpu
+}  // namespace diffadam

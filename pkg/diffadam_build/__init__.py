@@ -1,0 +1,1 @@
+"""Builds diffadam's host library and device images. Not installed."""

@@ -1,0 +1,7 @@
+"""Fused, differentiable Adam and AdamW for PyTorch."""
+
+from ._functional import init_state, step
+from ._library import build_info
+from ._optimizers import Adam, AdamW
+
+__all__ = ["Adam", "AdamW", "build_info", "init_state", "step"]
