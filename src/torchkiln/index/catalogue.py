@@ -1,0 +1,176 @@
+"""`torchkiln-index.json`: one row for each artifact, with all that pages and `install` need."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from torchkiln.errors import BadInput
+from torchkiln.index import evidence, layout
+from torchkiln.index.artifact import Artifact, Presence, Reader, decode, present, read_artifact
+from torchkiln.model import Label
+from torchkiln.model.records import Level
+from torchkiln.model.speed import SpeedResult
+from torchkiln.variants.table import CPU
+
+_FOLDER_NAMES = re.compile(r"\w[\w.-]* (?:cpu|cu\d{2,3}) \d+\.\d+", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The case of a speed run that lay furthest behind the best build."""
+
+    device: str
+    passed: bool
+    case: str
+    median: float
+    ratio: float
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A field that is added later needs a default. One that has its default is not written."""
+
+    path: str
+    sha256: str
+    size: int
+    format: Literal["wheel", "conda"]
+    name: str
+    version: str
+    variant: str
+    torch: str  # the release, X.Y
+    build_number: int = 0
+    summary: str = ""
+    requires_python: str = ""
+    requires: tuple[str, ...] = ()
+    metadata_sha256: str = ""
+    repodata: dict[str, Any] | None = None
+    cell: str = ""
+    recipe: str = ""
+    source_sha256: str = ""
+    archs: str = ""  # separated by spaces
+    substitutions: tuple[str, ...] = ()
+    require: Level = "kernels"
+    level: Level | None = None
+    tested_on: str = ""
+    failures: tuple[str, ...] = ()
+    paces: tuple[Pace, ...] = ()
+    result_files: tuple[str, ...] = ()
+    yanked: bool = False
+
+    def __post_init__(self) -> None:
+        # These become paths, and a catalogue may come from anywhere.
+        names = f"{self.name} {self.variant} {self.torch}"
+        if not layout.is_artifact(self.path) or not _FOLDER_NAMES.fullmatch(names):
+            raise BadInput(f"the index's entry for {self.path!r} is damaged", "run `torchkiln index` on it")
+
+    @property
+    def file(self) -> str:
+        return layout.file_name(self.path)
+
+    @property
+    def label(self) -> Label:
+        return Label(self.variant, self.torch)
+
+    @property
+    def public_version(self) -> str:
+        return self.version.partition("+")[0]
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    SCHEMA: ClassVar[int] = 1
+
+    artifacts: tuple[Entry, ...]
+
+
+def entry_of(artifact: Artifact) -> Entry:
+    results = evidence.standing((*artifact.results, *artifact.speeds))
+    best, record = evidence.best_pass(results), artifact.record
+    return Entry(
+        path=artifact.path,
+        sha256=artifact.sha256,
+        size=artifact.size,
+        format=artifact.format,
+        name=artifact.name,
+        version=artifact.version,
+        variant=artifact.label.variant,
+        torch=artifact.label.torch,
+        build_number=artifact.build_number,
+        summary=artifact.summary,
+        requires_python=artifact.requires_python,
+        requires=artifact.requires if artifact.format == "wheel" else (),
+        metadata_sha256=artifact.metadata_sha256,
+        repodata=artifact.repodata,
+        cell=record.cell.id if record else "",
+        recipe=record.cell.recipe if record else "",
+        source_sha256=record.source_sha256 if record else "",
+        archs=" ".join(record.archs) if record else "",
+        substitutions=tuple(map(str, record.substitutions)) if record else (),
+        require=record.publish_require if record else "kernels",
+        level=best.level if best else None,
+        tested_on=(best.gpu or "") if best else "",
+        failures=tuple(evidence.explain_failure(result) for result in results if evidence.has_failed(result)),
+        paces=tuple(_pace(result) for result in results if isinstance(result, SpeedResult) and result.cases),
+        result_files=artifact.result_files,
+        yanked=artifact.yanked,
+    )
+
+
+def load(content: bytes, source: str) -> tuple[Entry, ...]:
+    return decode(Catalogue, content, source).artifacts
+
+
+def dump(entries: Iterable[Entry]) -> bytes:
+    """One row a line, which keeps a git branch's diffs small."""
+    defaults = {name: getattr(Entry, name, ...) for name in Entry.__annotations__}
+    encode = json.JSONEncoder(default=vars, sort_keys=True).encode
+    rows = ",\n".join(
+        encode({name: value for name, value in vars(entry).items() if value != defaults[name]})
+        for entry in entries
+    )
+    return f'{{"schema": {Catalogue.SCHEMA}, "artifacts": [\n{rows}\n]}}\n'.encode()
+
+
+def reconcile(known: Iterable[Entry], listing: Collection[str], read: Reader) -> list[Entry]:
+    """The entries of a tree, reading the small files of only those artifacts that `known` is behind on."""
+    by_path = {entry.path: entry for entry in known}
+    entries = []
+    for path, presence in present(listing).items():
+        entry = by_path.get(path)
+        if entry is None or Presence(entry.result_files, entry.yanked) != presence:
+            entry = entry_of(read_artifact(path, presence, read))
+        entries.append(entry)
+    return entries
+
+
+def vouchers(entries: Sequence[Entry]) -> dict[str, Entry]:
+    """By path, the entry whose tests count for each: itself, or a better tested Python of its cell."""
+    best: dict[object, Entry] = {}
+    for entry in entries:
+        if not entry.failures and not entry.yanked:
+            rival = best.setdefault(_family(entry), entry)
+            if evidence.rank(entry.level) > evidence.rank(rival.level):
+                best[_family(entry)] = entry
+    return {
+        entry.path: max((entry, best.get(_family(entry), entry)), key=lambda one: evidence.rank(one.level))
+        for entry in entries
+    }
+
+
+def lacks_tests(entry: Entry, voucher: Entry) -> bool:
+    """Whether a CUDA artifact falls short of the level that its recipe requires."""
+    return entry.variant != CPU and evidence.rank(voucher.level) < evidence.rank(entry.require)
+
+
+def _family(entry: Entry) -> object:
+    if not entry.source_sha256:
+        return entry.path
+    cell = re.sub(r"-py3\.\d+-", "-", entry.cell)
+    return cell, entry.version, entry.build_number, entry.source_sha256, entry.archs, entry.substitutions
+
+
+def _pace(result: SpeedResult) -> Pace:
+    case = max(result.cases, key=lambda case: case.ratio)
+    return Pace(result.device, result.passed, case.name, case.median, case.ratio)

@@ -1,0 +1,55 @@
+"""Where things lie in a tree. Paths are relative to its root, and written with `/`."""
+
+import os
+import re
+from pathlib import Path
+
+from torchkiln.model import Label
+
+CATALOGUE = "torchkiln-index.json"
+PAGE = "index.html"
+TABLE = "artifacts.html"
+CHANNEL = "conda"
+
+# What lies beside an artifact, by the suffix after its name.
+DESCRIPTION = ".json"
+METADATA = ".metadata"
+RESULTS = ".tests"
+YANKED = ".yanked"
+
+_ARTIFACT = re.compile(
+    r"whl/(?:cpu|cu\d{2,3})/\w[\w.+!-]*\.whl|conda/[a-z][a-z0-9_-]*/\w[\w.+!-]*\.(?:conda|tar\.bz2)", re.ASCII
+)
+
+
+def is_artifact(path: str) -> bool:
+    return _ARTIFACT.fullmatch(path) is not None
+
+
+def file_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def variant_folder(variant: str) -> str:
+    return f"whl/{variant}"
+
+
+def release_folder(label: Label) -> str:
+    return f"whl/torch{label.torch}/{label.variant}"
+
+
+def listing(root: Path) -> set[str]:
+    """Every file of the tree in a folder, less hidden ones, which are writes in progress."""
+    found = {name for name in (CATALOGUE, PAGE, TABLE) if (root / name).is_file()}
+    folders = [name for name in ("whl", CHANNEL) if (root / name).is_dir()]
+    while folders:
+        folder = folders.pop()
+        with os.scandir(f"{root}/{folder}") as entries:
+            for entry in entries:
+                if entry.name.startswith("."):
+                    continue
+                if entry.is_dir():
+                    folders.append(f"{folder}/{entry.name}")
+                else:
+                    found.add(f"{folder}/{entry.name}")
+    return found

@@ -1,0 +1,55 @@
+"""The pages that pip and uv read: PEP 503, with PEP 658 metadata."""
+
+from collections.abc import Iterable
+from html import escape
+from urllib.parse import quote
+
+from torchkiln.index import layout
+from torchkiln.index.catalogue import Entry
+
+
+def render(entries: Iterable[Entry]) -> dict[str, bytes]:
+    """Project pages come before the pages that link to them."""
+    folders: dict[str, dict[str, list[str]]] = {}
+    for entry in entries:
+        if entry.format != "wheel":
+            continue
+        link = _link_tail(entry)
+        for folder in (layout.variant_folder(entry.variant), layout.release_folder(entry.label)):
+            links = folders.setdefault(folder, {}).setdefault(entry.name, [])
+            # Installers take a `data-yanked` file under an exact pin, so it must leave the page.
+            if not entry.yanked:
+                links.append(link)
+    pages = {}
+    for folder, projects in folders.items():
+        variant = layout.file_name(folder)
+        # Where the wheels lie, seen from this folder.
+        files = "" if folder == layout.variant_folder(variant) else f"../../{variant}/"
+        for name, links in projects.items():
+            anchors = [f'<a href="../{files}{link}' for link in links]
+            pages[f"{folder}/{name}/{layout.PAGE}"] = _page(f"Links for {name}", anchors)
+        # `--extra-index-url` follows the project links, and `-f` reads the file links.
+        anchors = [f'<a href="{name}/">{name}</a>' for name in sorted(projects)]
+        anchors += [f'<a href="{files}{link}' for links in projects.values() for link in links]
+        pages[f"{folder}/{layout.PAGE}"] = _page(f"Wheels in {folder}", anchors)
+    return pages
+
+
+def _link_tail(entry: Entry) -> str:
+    """An anchor from the file's name on; what comes before depends on the page."""
+    python = f' data-requires-python="{escape(entry.requires_python)}"' if entry.requires_python else ""
+    digest = f"sha256={escape(entry.metadata_sha256)}"
+    # The second spelling is the one that pip read before PEP 714.
+    metadata = f' data-core-metadata="{digest}" data-dist-info-metadata="{digest}"'
+    # S3 reads a bare "+" in a path as a space.
+    return f'{quote(entry.file)}#sha256={escape(entry.sha256)}"{python}{metadata}>{entry.file}</a>'
+
+
+def _page(title: str, anchors: list[str]) -> bytes:
+    body = "".join(f"{anchor}<br>\n" for anchor in anchors)
+    return (
+        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        '<meta name="pypi:repository-version" content="1.0">\n'
+        f"<title>{title}</title>\n</head>\n<body>\n<h1>{title}</h1>\n{body}</body>\n</html>\n"
+    ).encode()

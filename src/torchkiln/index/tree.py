@@ -1,0 +1,226 @@
+"""The workspace tree, `dist/`. Every change happens under a lock, and ends by rewriting the pages."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from torchkiln import report
+from torchkiln.errors import BadInput
+from torchkiln.index import catalogue, evidence, layout
+from torchkiln.index.artifact import (
+    Artifact,
+    Description,
+    Presence,
+    Reader,
+    encode,
+    present,
+    read_artifact,
+    result_name,
+)
+from torchkiln.index.catalogue import Entry
+from torchkiln.model import TestResult
+from torchkiln.model.speed import SpeedResult
+from torchkiln.store import atomic, locks
+from torchkiln.store.hashing import file_sha256
+
+# Present while a change is under way. Whoever finds it left by a kill checks the whole tree.
+_UNFINISHED = ".torchkiln-unfinished"
+
+
+class Change:
+    """Any number of additions, for one rewriting of the pages."""
+
+    def __init__(self, dist: Path) -> None:
+        self.dist = dist
+        self.touched: set[str] = set()
+
+    def add(self, file: Path, repodata: dict[str, Any] | None = None) -> Description:
+        from torchkiln.index.describe import describe
+
+        description, metadata = describe(file, file_sha256(file), repodata)
+        self.place(file, description, metadata)
+        return description
+
+    def place(self, file: Path, description: Description, metadata: bytes) -> None:
+        """Copy a described file in. Other bytes under its name are replaced, and their results voided."""
+        target = self.dist / description.path
+        sidecar = _beside(target, layout.DESCRIPTION)
+        if not (target.is_file() and file_sha256(target) == description.sha256):
+            self._begin(description.path)
+            with atomic.replacing(target) as partial:
+                shutil.copyfile(file, partial)
+                sidecar.unlink(missing_ok=True)
+                _beside(target, layout.YANKED).unlink(missing_ok=True)
+                shutil.rmtree(_beside(target, layout.RESULTS), ignore_errors=True)
+        elif self._is_described(description):
+            return
+        self._begin(description.path)
+        if metadata:
+            atomic.write(_beside(target, layout.METADATA), metadata)
+        atomic.write(sidecar, encode(description))
+
+    def record(self, path: str, results: Iterable[evidence.Result]) -> None:
+        """Keep results beside an artifact, in place of the earlier runs that they repeat."""
+        folder = _beside(self.dist / path, layout.RESULTS)
+        for result in results:
+            known = _artifact(self.dist, path)
+            if result.sha256 != known.sha256:
+                raise _unmatched(result, self.dist)
+            if result_name(result) in known.result_files:
+                continue
+            self._begin(path)
+            atomic.write(folder / result_name(result), encode(result))
+            for earlier in (*known.results, *known.speeds):
+                if earlier.time <= result.time and evidence.repeats(result, earlier):
+                    (folder / result_name(earlier)).unlink(missing_ok=True)
+
+    def yank(self, path: str, marker: bytes) -> None:
+        self._begin(path)
+        atomic.write(_beside(self.dist / path, layout.YANKED), marker)
+
+    def rescan(self) -> None:
+        """Trust no earlier summary, and describe again each file that was put here or changed by hand."""
+        from torchkiln.index.describe import describe
+
+        for path in sorted(filter(layout.is_artifact, layout.listing(self.dist))):
+            self._begin(path)
+            file = self.dist / path
+            if _looks_described(file):
+                continue
+            description, metadata = describe(file, file_sha256(file))
+            if description.path != path:
+                raise BadInput(f"{file} is in the wrong folder", f"move it to {self.dist / description.path}")
+            self.place(file, description, metadata)
+            _beside(file, layout.DESCRIPTION).touch()
+
+    def _is_described(self, description: Description) -> bool:
+        target = self.dist / description.path
+        if description.format == "wheel" and not _beside(target, layout.METADATA).is_file():
+            return False
+        try:
+            known = read_artifact(description.path, Presence((), False), _reader(self.dist))
+        except (FileNotFoundError, BadInput):
+            return False
+        return known.sha256 == description.sha256
+
+    def _begin(self, path: str) -> None:
+        if not self.touched:
+            (self.dist / _UNFINISHED).touch()
+        self.touched.add(path)
+
+
+@contextmanager
+def changing(dist: Path) -> Iterator[Change]:
+    dist.mkdir(parents=True, exist_ok=True)
+    with locks.locked(dist):
+        change = Change(dist)
+        if (dist / _UNFINISHED).exists():
+            for leftover in dist.rglob(".*.partial"):
+                leftover.unlink()
+            change.rescan()
+        try:
+            yield change
+        except BadInput:
+            # What came before the bad file is whole, and belongs on the pages.
+            if change.touched:
+                _write_pages(dist, change.touched)
+            raise
+        _write_pages(dist, change.touched)
+
+
+def add(
+    dist: Path, file: Path, *, results: Sequence[TestResult] = (), repodata: dict[str, Any] | None = None
+) -> Artifact:
+    """Copy a file to its place, and rewrite the pages. `repodata` is conda-index's entry for it."""
+    with changing(dist) as change:
+        path = change.add(file, repodata).path
+        change.record(path, results)
+        return _artifact(dist, path)
+
+
+def add_results(dist: Path, results: Iterable[evidence.Result]) -> None:
+    """Give each result to the artifact with its sha256. One that has no artifact refuses them all."""
+    with changing(dist) as change:
+        paths = {entry.sha256: entry.path for entry in _entries(dist, change.touched, layout.listing(dist))}
+        results = list(results)
+        for result in results:
+            if result.sha256 not in paths:
+                raise _unmatched(result, dist)
+        for result in results:
+            change.record(paths[result.sha256], [result])
+
+
+def add_speed(dist: Path, results: Iterable[SpeedResult]) -> None:
+    add_results(dist, results)
+
+
+def artifacts(dist: Path) -> list[Artifact]:
+    """Every artifact, yanked ones too, by path. A missing folder has none."""
+    if not dist.is_dir():
+        return []
+    with locks.locked(dist, shared=True):
+        found = present(layout.listing(dist))
+        return [read_artifact(path, presence, _reader(dist)) for path, presence in found.items()]
+
+
+def count(dist: Path) -> int:
+    return len(present(layout.listing(dist)))
+
+
+def _write_pages(dist: Path, touched: set[str]) -> None:
+    from torchkiln.index import pages
+
+    listing = layout.listing(dist)
+    rendered = pages.render(_entries(dist, touched, listing))
+    for path, content in rendered.items():
+        if path not in listing or (dist / path).read_bytes() != content:
+            atomic.write(dist / path, content)
+    for path in listing - rendered.keys():
+        if pages.is_page(path):
+            (dist / path).unlink()
+            with suppress(OSError):
+                (dist / path).parent.rmdir()
+    (dist / _UNFINISHED).unlink(missing_ok=True)
+
+
+def _entries(dist: Path, touched: set[str], listing: set[str]) -> list[Entry]:
+    known: Sequence[Entry] = ()
+    if layout.CATALOGUE in listing:
+        try:
+            known = catalogue.load((dist / layout.CATALOGUE).read_bytes(), str(dist / layout.CATALOGUE))
+        except BadInput as error:
+            report.warn(f"{error.message}; writing it again from the files beside the artifacts")
+    current = (entry for entry in known if entry.path not in touched)
+    return catalogue.reconcile(current, listing, _reader(dist))
+
+
+def _artifact(dist: Path, path: str) -> Artifact:
+    names = sorted(file.name for file in _beside(dist / path, layout.RESULTS).glob("[!.]*.json"))
+    return read_artifact(
+        path, Presence(tuple(names), _beside(dist / path, layout.YANKED).exists()), _reader(dist)
+    )
+
+
+def _looks_described(file: Path) -> bool:
+    """A description is written after its file, so a file that is newer has been changed."""
+    needed = [layout.DESCRIPTION, layout.METADATA] if file.suffix == ".whl" else [layout.DESCRIPTION]
+    if not all(_beside(file, suffix).is_file() for suffix in needed):
+        return False
+    return file.stat().st_ctime_ns <= _beside(file, layout.DESCRIPTION).stat().st_ctime_ns
+
+
+def _reader(dist: Path) -> Reader:
+    return lambda path: (dist / path).read_bytes()
+
+
+def _beside(file: Path, suffix: str) -> Path:
+    return file.with_name(file.name + suffix)
+
+
+def _unmatched(result: evidence.Result, dist: Path) -> BadInput:
+    return BadInput(
+        f"a result is for {result.artifact} with sha256 {result.sha256[:12]}, and {dist} has no such bytes",
+        "the file was rebuilt since that run, or lies in another --dist: test it again",
+    )
