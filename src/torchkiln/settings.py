@@ -26,6 +26,13 @@ def network_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name.upper() in _NETWORK_VARIABLES}
 
 
+def gpu_environment() -> dict[str, str]:
+    """What a test needs to find the driver and the GPUs that it may use."""
+    return {
+        name: os.environ[name] for name in ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH") if name in os.environ
+    }
+
+
 def cache_dir() -> Path:
     if chosen := get("TORCHKILN_CACHE"):
         return Path(chosen).expanduser().resolve()

@@ -20,6 +20,7 @@ from torchkiln.errors import disk_full
 from torchkiln.store import atomic, hashing, locks
 
 ENTRIES = "entries"
+DOWNLOADS_LOCK = "downloads.use"
 _in_use: dict[Path, int | None] = {}
 _verified: set[Path] = set()
 
@@ -74,17 +75,23 @@ def entry(
     return folder
 
 
-def remembered(question: object, answer: Callable[[], bool], *, no_lasts: float = 3600) -> bool:
-    """Ask the network once: a yes is kept for good, and a no for `no_lasts` seconds."""
-    note = settings.cache_dir() / "answers" / hashing.value_sha256(question)[:32]
-    with locks.locked(sidecar(note, "fill")):
-        with suppress(OSError):
-            said = note.read_bytes()
-            if said == b"yes" or (said == b"no" and time.time() - note.stat().st_mtime < no_lasts):
-                return said == b"yes"
-        found = answer()
-        atomic.write(note, "yes" if found else "no")
-        return found
+@contextmanager
+def sharing_downloads() -> Iterator[None]:
+    """Keep `prune` away from uv's and rattler's own caches while entries are linked from them."""
+    with locks.locked(settings.cache_dir() / DOWNLOADS_LOCK, shared=True):
+        yield
+
+
+def note(fact: object) -> None:
+    """Remember something that cost time to find out, such as a host that does not answer."""
+    atomic.write(_note_path(fact), "")
+
+
+def noted(fact: object, *, within: float = 3600) -> bool:
+    try:
+        return time.time() - _note_path(fact).stat().st_mtime < within
+    except OSError:
+        return False
 
 
 @contextmanager
@@ -159,3 +166,7 @@ def _first_damage(folder: Path) -> str | None:
     except (ValueError, KeyError, TypeError, AttributeError):
         return "its manifest cannot be read"
     return None
+
+
+def _note_path(fact: object) -> Path:
+    return settings.cache_dir() / "notes" / hashing.value_sha256(fact)[:32]

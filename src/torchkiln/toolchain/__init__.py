@@ -1,0 +1,1 @@
+"""Fetch Python, gcc, the sysroot, a CUDA compiler and torch into the cache, without root."""

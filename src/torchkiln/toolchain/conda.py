@@ -1,0 +1,204 @@
+"""Cached conda-forge prefixes, installed by py-rattler: the host needs no conda."""
+
+import json
+import platform
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torchkiln import report, settings
+from torchkiln.errors import KilnError, Unavailable, disk_full
+from torchkiln.model import Substitution
+from torchkiln.store import atomic, cache, download, mirrors, unpack
+from torchkiln.toolchain import lockfile
+from torchkiln.toolchain.lockfile import Package
+
+PACKAGE_CACHE = "conda-packages"
+_CONTENTS = "torchkiln-packages.json"
+_UNPACKED_RATIO = 4
+
+
+@dataclass(frozen=True)
+class Request:
+    """Match specs to solve. `without` names packages of the solution that nothing here loads."""
+
+    label: str
+    specs: tuple[str, ...]
+    without: tuple[str, ...] = ()
+
+    @property
+    def lock_key(self) -> str:
+        return ", ".join(self.specs)
+
+    @property
+    def entry_name(self) -> str:
+        packages = [package.sha256 for package in lockfile.locked(self.lock_key)]
+        return cache.keyed(self.label, [self.specs, self.without, packages])
+
+
+@dataclass(frozen=True)
+class Prefix:
+    path: Path
+    versions: dict[str, str]
+    substitutions: tuple[Substitution, ...]
+
+
+def environment(label: str, specs: Sequence[str]) -> Prefix:
+    return prefix(Request(label, tuple(specs)))
+
+
+def prefix(request: Request, finish: Callable[[Path], None] | None = None) -> Prefix:
+    """`finish` adjusts a new prefix. It must replace files, not edit them: they are hard links."""
+    return _cached(request, _install, finish)
+
+
+def excerpt(request: Request, wanted: Callable[[str], bool]) -> Prefix:
+    """Only some files of a large package, of which nothing else is kept."""
+    return _cached(request, lambda packages, folder: _extract(packages, folder, wanted), None)
+
+
+def solve(request: Request, *, glibc: str | None = None) -> list[Package]:
+    import asyncio
+
+    import rattler
+
+    virtual = [
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
+        for name, version in {
+            "__glibc": glibc or platform.libc_ver()[1],
+            "__linux": "4.18",
+            "__unix": "0",
+            # Compiling needs no GPU, so any CUDA may be solved for.
+            "__cuda": "99",
+        }.items()
+    ]
+    try:
+        records = asyncio.run(
+            rattler.solve(
+                [mirrors.conda_channel()],
+                request.specs,
+                gateway=rattler.Gateway(cache_dir=settings.cache_dir() / "repodata"),
+                platforms=["linux-64", "noarch"],
+                virtual_packages=virtual,
+            )
+        )
+    except Exception as error:  # rattler's errors share no base class
+        raise _explain(f"cannot find {request.lock_key} on conda-forge", error) from error
+    return [
+        Package(f"{record.subdir}/{record.file_name}", (record.sha256 or b"").hex(), record.size or 0)
+        for record in records
+        if record.name.normalized not in request.without
+    ]
+
+
+def _cached(
+    request: Request, place: Callable[[list[Package], Path], None], finish: Callable[[Path], None] | None
+) -> Prefix:
+    def fetch(packages: list[Package], folder: Path) -> None:
+        size = sum(package.size for package in packages)
+        cache.require_space(size * _UNPACKED_RATIO, request.label)
+        with report.step(f"fetch {request.label} from conda-forge ({report.size(size)})"):
+            place(packages, folder)
+
+    def fill(folder: Path) -> None:
+        locked = lockfile.locked(request.lock_key)
+        packages = locked or solve(request)
+        try:
+            fetch(packages, folder)
+        except download.NotFound:
+            if not locked:
+                raise
+            report.warn(f"a locked package of {request.label} is gone from the channel; solving afresh")
+            cache.remove_tree(folder)
+            folder.mkdir()
+            packages = solve(request)
+            fetch(packages, folder)
+        if finish:
+            finish(folder)
+        atomic.write_json(
+            folder / _CONTENTS, {"schema": 1, "packages": [str(package) for package in packages]}
+        )
+
+    def forget_shared_files() -> None:
+        for record in cache.path_of("conda", request.entry_name).glob("conda-meta/*.json"):
+            cache.remove_tree(settings.cache_dir() / PACKAGE_CACHE / record.stem)
+
+    folder = cache.entry("conda", request.entry_name, fill, forget_shared_files)
+    used = [Package.parse(line) for line in json.loads((folder / _CONTENTS).read_bytes())["packages"]]
+    stems = {package.conda_name: package.conda_stem for package in used}
+    substitutions = tuple(
+        Substitution(package.conda_name, package.conda_stem, stems.get(package.conda_name, "nothing"))
+        for package in lockfile.locked(request.lock_key)
+        if stems.get(package.conda_name) != package.conda_stem
+    )
+    return Prefix(folder, {package.conda_name: package.conda_version for package in used}, substitutions)
+
+
+def _install(packages: list[Package], folder: Path) -> None:
+    import asyncio
+
+    import rattler
+
+    channel = mirrors.conda_channel()
+    try:
+        with cache.sharing_downloads():
+            asyncio.run(
+                rattler.install(
+                    [_record(package, channel) for package in packages],
+                    folder,
+                    cache_dir=settings.cache_dir() / PACKAGE_CACHE,
+                    execute_link_scripts=False,
+                    show_progress=False,
+                )
+            )
+    except Exception as error:  # rattler's errors share no base class
+        raise _explain("cannot fetch from conda-forge", error) from error
+
+
+def _record(package: Package, channel: str) -> Any:
+    import rattler
+
+    name, version, build = package.conda_stem.rsplit("-", 2)
+    subdir = package.path.partition("/")[0]
+    record = rattler.PackageRecord(
+        name,
+        version,
+        rattler.BuildString(build),
+        0,
+        subdir,
+        sha256=bytes.fromhex(package.sha256),
+        size=package.size,
+    )
+    return rattler.RepoDataRecord(record, package.file_name, f"{channel}/{package.path}", channel)
+
+
+def _extract(packages: list[Package], folder: Path, wanted: Callable[[str], bool]) -> None:
+    import zipfile
+
+    import zstandard
+
+    for package in packages:
+        archive = folder / package.file_name
+        download.fetch(
+            f"{mirrors.conda_channel()}/{package.path}", archive, sha256=package.sha256, size=package.size
+        )
+        if archive.suffix == ".conda":
+            with zipfile.ZipFile(archive) as outer, outer.open(f"pkg-{package.conda_stem}.tar.zst") as inner:
+                unpack.unpack_tar(
+                    zstandard.ZstdDecompressor().stream_reader(inner), archive.name, folder, wanted
+                )
+        else:
+            with archive.open("rb") as stream:
+                unpack.unpack_tar(stream, archive.name, folder, wanted)
+        archive.unlink()
+
+
+def _explain(what: str, error: Exception) -> KilnError:
+    cause = " ".join(str(error).split())[:400]
+    if "No space left" in cause:
+        return disk_full(what)
+    kind = download.NotFound if "404 Not Found" in cause or "403 Forbidden" in cause else Unavailable
+    return kind(f"{what}: {cause}", "check the network, and conda's mirror settings (.condarc)")

@@ -1,0 +1,190 @@
+"""Choose a cell's CUDA compiler. Each place that one can come from is a `Source`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from torchkiln import process
+from torchkiln.errors import BadInput, Unavailable
+from torchkiln.model import Substitution
+from torchkiln.store import cache, hashing
+from torchkiln.toolchain import conda, debian, nvidia
+from torchkiln.variants import table
+
+Kind = Literal["nvcc", "nvrtc"]
+
+# torch's own headers include these libraries' headers. The libraries themselves come with torch.
+_HEADER_PACKAGES = ("libcublas", "libcusparse", "libcusolver")
+
+
+@dataclass(frozen=True)
+class CudaCompiler:
+    kind: Kind
+    version: str
+    path: Path  # nvcc: the toolkit's folder.  nvrtc: the library.
+    substitutions: tuple[Substitution, ...] = ()
+
+
+class Source(Protocol):
+    @property
+    def kind(self) -> Kind: ...
+
+    @property
+    def version(self) -> str:
+        """`X.Y`, known before anything is fetched."""
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever the compiler does, and names no path."""
+
+    def fetch(self) -> CudaCompiler: ...
+
+
+def choose(cuda: table.Cuda, accepted: Sequence[str], home: Path | None) -> Source:
+    """The best compiler that the source accepts: exact beats substitute."""
+    nvcc, nvrtc = "nvcc" in accepted, "nvrtc" in accepted
+    if home and nvcc:
+        return _LocalToolkit.examine(home, cuda)
+    if cuda.major >= 12:
+        return _CondaNvcc(cuda.version) if nvcc else _CondaNvrtc(cuda.version)
+    if nvrtc:
+        return _CondaNvrtc(cuda.version)
+    if cuda.redist and nvidia.available(cuda.redist):
+        return _NvidiaArchives(cuda.version, cuda.redist)
+    if cuda.debian:
+        return _DebianNvcc(cuda.debian)
+    raise Unavailable(
+        f"{cuda.variant} needs nvcc {cuda.version}, which no package registry has",
+        f"install CUDA {cuda.version} and pass --cuda-home DIR, or set TORCHKILN_IMAGE to a container image "
+        "that holds it and pass --builder cibuildwheel",
+    )
+
+
+def nvcc_request(version: str) -> conda.Request:
+    development = ("cuda-cudart", "cuda-driver", "cuda-nvrtc", "cuda-nvtx", *_HEADER_PACKAGES)
+    specs = (
+        f"cuda-version={version}",
+        "cuda-nvcc-impl",
+        "cuda-profiler-api",
+        *(f"{name}-dev" for name in development),
+    )
+    return conda.Request(f"nvcc{version}", specs, (*_HEADER_PACKAGES, "cuda-nvrtc", "libnvjitlink"))
+
+
+def nvrtc_request(version: str) -> conda.Request:
+    if table.numbers(version) >= (12,):
+        specs: tuple[str, ...] = (f"cuda-version={version}", "cuda-nvrtc")
+    else:
+        specs = (f"cudatoolkit={version}",)
+    runtime = (
+        "_libgcc_mutex",
+        "_openmp_mutex",
+        "libgcc",
+        "libgcc-ng",
+        "libgomp",
+        "libstdcxx",
+        "libstdcxx-ng",
+    )
+    return conda.Request(f"nvrtc{version}", specs, (*runtime, "cuda-version"))
+
+
+def nvcc_version(nvcc: Path) -> str:
+    match = re.search(r"\bV(\d+\.\d+\.\d+)", process.run([nvcc, "--version"], check=False).stdout)
+    if not match:
+        raise BadInput(f"{nvcc} does not answer as nvcc does", "pass the folder of a CUDA toolkit")
+    return match[1]
+
+
+def _toolkit(folder: Path, substitutions: tuple[Substitution, ...] = ()) -> CudaCompiler:
+    return CudaCompiler("nvcc", nvcc_version(folder / "bin/nvcc"), folder, substitutions)
+
+
+@dataclass(frozen=True)
+class _LocalToolkit:
+    home: Path
+    version: str
+    identity: str
+    kind: Kind = "nvcc"
+
+    @classmethod
+    def examine(cls, home: Path, cuda: table.Cuda) -> "_LocalToolkit":
+        nvcc = home / "bin/nvcc"
+        if not nvcc.is_file():
+            raise BadInput(f"--cuda-home {home} has no bin/nvcc", "pass the folder of a CUDA toolkit")
+        full = nvcc_version(nvcc)
+        if table.numbers(full)[0] != cuda.major:
+            raise BadInput(
+                f"--cuda-home {home} is CUDA {full}, which cannot build {cuda.variant}",
+                f"pass a CUDA {cuda.version} toolkit, or select its variant with --variant",
+            )
+        # A user's toolkit can be patched in place, so its version alone does not identify it.
+        headers = sorted(file for file in (home / "include").resolve().rglob("*") if file.is_file())
+        files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in (nvcc, *headers)]
+        return cls(home.resolve(), table.release_of(full), f"local-{full}-{hashing.value_sha256(files)[:12]}")
+
+    def fetch(self) -> CudaCompiler:
+        return _toolkit(self.home)
+
+
+@dataclass(frozen=True)
+class _CondaNvcc:
+    version: str
+    kind: Kind = "nvcc"
+
+    @property
+    def identity(self) -> str:
+        return nvcc_request(self.version).entry_name
+
+    def fetch(self) -> CudaCompiler:
+        prefix = conda.prefix(nvcc_request(self.version))
+        return _toolkit(prefix.path, prefix.substitutions)
+
+
+@dataclass(frozen=True)
+class _CondaNvrtc:
+    version: str
+    kind: Kind = "nvrtc"
+
+    @property
+    def identity(self) -> str:
+        return nvrtc_request(self.version).entry_name
+
+    def fetch(self) -> CudaCompiler:
+        prefix = conda.excerpt(nvrtc_request(self.version), lambda name: "lib/libnvrtc" in name)
+        library = max(prefix.path.rglob("libnvrtc.so.*"), key=lambda path: len(path.name)).resolve()
+        return CudaCompiler("nvrtc", library.name.partition(".so.")[2], library, prefix.substitutions)
+
+
+@dataclass(frozen=True)
+class _NvidiaArchives:
+    version: str
+    release: str
+    kind: Kind = "nvcc"
+
+    @property
+    def identity(self) -> str:
+        return f"nvidia-{self.release}"
+
+    def fetch(self) -> CudaCompiler:
+        return _toolkit(nvidia.toolkit(self.release))
+
+
+@dataclass(frozen=True)
+class _DebianNvcc:
+    suite: str
+    kind: Kind = "nvcc"
+
+    @property
+    def version(self) -> str:
+        return debian.cuda_version(self.suite)
+
+    @property
+    def identity(self) -> str:
+        return cache.keyed(
+            f"debian-{self.suite}", [package.sha256 for package in debian.packages(self.suite)]
+        )
+
+    def fetch(self) -> CudaCompiler:
+        return _toolkit(debian.toolkit(self.suite, self.identity))

@@ -1,0 +1,88 @@
+"""Environments that hold a cell's torch, and never another."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from torchkiln import report, settings
+from torchkiln.errors import BadInput
+from torchkiln.model import Cell
+from torchkiln.toolchain import layers, torch
+
+# What torch's own layer supplies. triton is its choice too, but is fetched only on request.
+_FROM_TORCH = re.compile(r"(torch|nvidia-.*|cuda-(toolkit|bindings|pathfinder))")
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: Path
+    variables: dict[str, str]
+    torch: str
+
+
+def test_environment(cell: Cell, requires: Sequence[str], folder: Path) -> Environment:
+    """A new environment in `folder` with the cell's torch, numpy, pip and `requires`."""
+    choice = torch.choose(cell, sibling=True)
+    interpreter = layers.python(cell.python)
+    torch_layer = torch.fetch(choice)
+    tools = requirements_layer(choice, ["pip", *requires])
+    python = layers.new_environment(interpreter, folder, [tools.site_packages, torch_layer.site_packages])
+    variables = {
+        "PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin",
+        "HOME": str(folder),
+        "LANG": "C.UTF-8",
+        "PIP_CONFIG_FILE": "/dev/null",
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "PYTHONNOUSERSITE": "1",
+        **settings.gpu_environment(),
+    }
+    return Environment(python, variables, choice.version)
+
+
+def requirements_layer(choice: torch.TorchChoice, requires: Sequence[str]) -> layers.Layer:
+    """`requires`, at versions that suit this torch. A requirement on torch itself is dropped."""
+    wanted = sorted({line for line in requires if _name(line) != "torch"})
+    names = {_name(line) for line in wanted}
+    interpreter = layers.python(choice.python)
+
+    def install(folder: Path) -> None:
+        constraints = [f"torch=={choice.build.torch}", *torch.compatible_releases(choice.build.torch)]
+        if "triton" in names:
+            constraints += _triton_pins(torch.fetch(choice))
+        (folder / "constraints.txt").write_text("\n".join(constraints))
+        with report.step(f"fetch {', '.join(sorted(names))}"):
+            options = [
+                "--python",
+                str(folder),
+                "-c",
+                str(folder / "constraints.txt"),
+                "--no-header",
+                "--no-annotate",
+            ]
+            solved = layers.run_uv(["pip", "compile", *options, "-"], stdin="\n".join(wanted)).splitlines()
+            pins = {_name(line): line for line in solved if line.strip()}
+            if "torch" in pins:
+                supplied = {name for name in pins if _FROM_TORCH.fullmatch(name) or name == "triton"} - names
+                pins = {name: line for name, line in pins.items() if name not in supplied}
+            layers.run_uv(
+                ["pip", "install", "--python", folder, "--no-deps", "-r", "-"], stdin="\n".join(pins.values())
+            )
+
+    name = layers.layer_name("requires", choice.python, [choice.build.torch, wanted])
+    return layers.layer("packages", name, interpreter, install)
+
+
+def _name(line: str) -> str:
+    try:
+        return canonicalize_name(Requirement(line).name)
+    except InvalidRequirement as error:
+        raise BadInput(f"{line!r} is not a requirement", 'write it like "numpy>=1.20"') from error
+
+
+def _triton_pins(torch_layer: layers.Layer) -> list[str]:
+    metadata = next(torch_layer.site_packages.glob("torch-*.dist-info")) / "METADATA"
+    return re.findall(r"^Requires-Dist: (triton\b.*)", metadata.read_text(errors="replace"), re.MULTILINE)

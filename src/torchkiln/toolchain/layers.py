@@ -1,0 +1,133 @@
+"""Cached sets of Python packages. Environments see them through a `.pth` file, so they cost no copy."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchkiln import process, settings
+from torchkiln.errors import Failed, Unavailable
+from torchkiln.model import Substitution
+from torchkiln.store import cache, mirrors
+from torchkiln.toolchain import conda, tools
+from torchkiln.variants import table
+
+UV_CACHE = "uv"
+_NETWORK_FAULT = re.compile(
+    r"Failed to (fetch|download)|error sending request|dns error|timed out", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Python:
+    version: str
+    prefix: Path
+    substitutions: tuple[Substitution, ...]
+
+    @property
+    def executable(self) -> Path:
+        return self.prefix / "bin" / f"python{self.version}"
+
+    def site_packages(self, environment: Path) -> Path:
+        return environment / "lib" / f"python{self.version}" / "site-packages"
+
+
+@dataclass(frozen=True)
+class Layer:
+    folder: Path
+    site_packages: Path
+
+    def versions(self) -> dict[str, str]:
+        stems = sorted(folder.stem for folder in self.site_packages.glob("*.dist-info"))
+        return {stem.partition("-")[0].lower().replace("_", "-"): stem.partition("-")[2] for stem in stems}
+
+
+def python_request(version: str) -> conda.Request:
+    # From 3.13 on, a build named cp313t is free-threaded: another ABI.
+    build = f"*_cp{version.replace('.', '')}" if table.numbers(version) >= (3, 13) else "*_cpython"
+    return conda.Request(f"python{version}", (f"python {version}.* {build}",), ("pip", "setuptools", "wheel"))
+
+
+def python(version: str) -> Python:
+    prefix = conda.prefix(python_request(version))
+    return Python(version, prefix.path, prefix.substitutions)
+
+
+def layer_name(label: str, version: str, inputs: object) -> str:
+    return cache.keyed(f"{label}-py{version}", [python_request(version).entry_name, inputs])
+
+
+def layer(kind: str, name: str, interpreter: Python, install: Callable[[Path], None]) -> Layer:
+    """A virtual environment in the cache, which `install(folder)` fills."""
+
+    def fill(folder: Path) -> None:
+        new_environment(interpreter, folder)
+        install(folder)
+
+    def forget_shared_files() -> None:
+        # The layer's files are hard links into uv's cache, so that copy is damaged too.
+        damaged = Layer(cache.path_of(kind, name), interpreter.site_packages(cache.path_of(kind, name)))
+        if names := list(damaged.versions()):
+            run_uv(["cache", "clean", *names])
+
+    folder = cache.entry(kind, name, fill, forget_shared_files)
+    return Layer(folder, interpreter.site_packages(folder))
+
+
+def new_environment(interpreter: Python, folder: Path, sees: Sequence[Path] = ()) -> Path:
+    """An empty virtual environment that also sees these site-packages. Returns its `python`."""
+    # By hand, since starting `venv` or uv would be most of a warm environment's cost.
+    (folder / "bin").mkdir(parents=True)
+    for name in ("python", "python3", interpreter.executable.name):
+        (folder / "bin" / name).symlink_to(interpreter.executable)
+    (folder / "pyvenv.cfg").write_text(
+        f"home = {interpreter.executable.parent}\ninclude-system-site-packages = false\n", encoding="utf-8"
+    )
+    site_packages = interpreter.site_packages(folder)
+    site_packages.mkdir(parents=True)
+    if sees:
+        lines = (f"import site; site.addsitedir({str(path)!a})\n" for path in sees)
+        (site_packages / "torchkiln-layers.pth").write_text("".join(lines))
+    return folder / "bin" / "python"
+
+
+def run_uv(arguments: Sequence[str | Path], *, stdin: str = "", find_links: str | None = None) -> str:
+    """Run uv against pip's configured indexes. URLs go by environment, since they may hold passwords."""
+    pip = mirrors.pip_mirrors()
+    links = [link for link in pip.find_links if "://" in link or Path(link).exists()]
+    variables = {
+        "PATH": "/usr/bin:/bin",
+        "HOME": str(Path.home()),
+        "UV_CACHE_DIR": str(settings.cache_dir() / UV_CACHE),
+        "UV_NO_CONFIG": "1",
+        "UV_PYTHON_DOWNLOADS": "never",
+        "UV_SYSTEM_CERTS": "1",
+        "UV_HTTP_TIMEOUT": "180",
+        "UV_LINK_MODE": "hardlink",
+        "UV_DEFAULT_INDEX": pip.index_url,
+        "UV_INDEX": " ".join(pip.extra_index_urls),
+        "UV_INDEX_STRATEGY": "unsafe-best-match",  # as pip does
+        "UV_FIND_LINKS": ",".join([*links, *([find_links] if find_links else [])]),
+        "UV_INSECURE_HOST": " ".join(pip.trusted_hosts),
+        **settings.network_environment(),
+        **({"SSL_CERT_FILE": pip.cert} if pip.cert else {}),
+        **({"ALL_PROXY": pip.proxy} if pip.proxy else {}),
+    }
+    with cache.sharing_downloads():
+        done = process.run(
+            [tools.uv(), "--color=never", *arguments],
+            env={name: value for name, value in variables.items() if value},
+            cwd=settings.cache_dir(),
+            stdin=stdin.encode(),
+            check=False,
+        )
+    if done.status == 0:
+        return done.stdout
+    cause = done.tail(8)
+    if _NETWORK_FAULT.search(done.stderr):
+        raise Unavailable(
+            f"cannot reach the package index:\n{cause}", "check the network, and pip's index-url"
+        )
+    raise Failed(
+        f"cannot install Python packages:\n{cause}", "check the requirements of the project and its recipe"
+    )

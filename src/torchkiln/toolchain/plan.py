@@ -1,0 +1,79 @@
+"""A wheel cell's whole toolchain: chosen first, without a large download, and then fetched."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchkiln.model import Cell, Substitution
+from torchkiln.toolchain import compilers, conda, cuda, layers, torch
+from torchkiln.variants import table
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    python: layers.Python
+    torch: layers.Layer
+    gcc: compilers.Gcc
+    build_tools: Path
+    cuda: cuda.CudaCompiler | None
+    substitutions: tuple[Substitution, ...]
+
+    @property
+    def compiler_versions(self) -> dict[str, str]:
+        device = {self.cuda.kind: self.cuda.version} if self.cuda else {}
+        return {"gcc": self.gcc.version, "sysroot": self.gcc.glibc, **device}
+
+
+@dataclass(frozen=True)
+class Plan:
+    cell: Cell
+    torch: torch.TorchChoice
+    gcc: int
+    cuda: cuda.Source | None
+
+    @property
+    def substitutions(self) -> tuple[Substitution, ...]:
+        found = self.torch.substitutions(self.cell)
+        if self.cuda and self.cell.cuda and self.cuda.version != self.cell.cuda.version:
+            found += (Substitution(self.cuda.kind, self.cell.cuda.version, self.cuda.version),)
+        return found
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """Changes whenever any part of the toolchain does."""
+        return {
+            "torch": self.torch.entry_name,
+            "gcc": compilers.gcc_request(self.gcc, self.cell.upstream.glibc).entry_name,
+            "tools": compilers.BUILD_TOOLS.entry_name,
+            "cuda": self.cuda.identity if self.cuda else "",
+        }
+
+    def fetch(self) -> Toolchain:
+        with ThreadPoolExecutor() as pool:
+            torch_layer = pool.submit(copy_context().run, torch.fetch, self.torch)
+            gcc = pool.submit(copy_context().run, compilers.gcc, self.gcc, self.cell.upstream.glibc)
+            tools = pool.submit(copy_context().run, conda.prefix, compilers.BUILD_TOOLS)
+            device = self.cuda.fetch() if self.cuda else None
+        python = layers.python(self.cell.python)
+        parts = (self, python, gcc.result(), tools.result(), *([device] if device else []))
+        return Toolchain(
+            python=python,
+            torch=torch_layer.result(),
+            gcc=gcc.result(),
+            build_tools=tools.result().path,
+            cuda=device,
+            substitutions=tuple(dict.fromkeys(item for part in parts for item in part.substitutions)),
+        )
+
+
+def plan(cell: Cell, *, cuda_compilers: Sequence[str], sibling_torch: bool, cuda_home: Path | None) -> Plan:
+    device = cuda.choose(cell.cuda, cuda_compilers, cuda_home) if cell.cuda else None
+    return Plan(cell, torch.choose(cell, sibling=sibling_torch), gcc_for(cell.upstream, device), device)
+
+
+def gcc_for(build: table.TorchBuild, device: cuda.Source | None) -> int:
+    """NVRTC never calls gcc, so such cells keep torch's gcc and share their host code."""
+    limit = table.cuda(build.variant) if device and device.kind == "nvcc" else None
+    return min(build.gcc, limit.gcc) if limit else build.gcc

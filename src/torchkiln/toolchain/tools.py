@@ -1,0 +1,20 @@
+"""The programs that are installed with torchkiln."""
+
+import shutil
+import sysconfig
+from pathlib import Path
+
+from torchkiln.errors import Unavailable
+
+
+def uv() -> Path:
+    from uv import find_uv_bin
+
+    return Path(find_uv_bin())
+
+
+def patchelf() -> Path:
+    for folder in (sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user"), None):
+        if found := shutil.which("patchelf", path=folder):
+            return Path(found)
+    raise Unavailable("patchelf is missing", "reinstall torchkiln, or run: pip install patchelf")
