@@ -1,0 +1,144 @@
+"""Find the recipes that the command line means."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from torchkiln.errors import BadInput
+from torchkiln.recipes.fields import read_toml, suggestion
+from torchkiln.recipes.parse import parse
+from torchkiln.recipes.schema import Recipe
+
+PROJECT_FILES = ("pyproject.toml", "setup.py")
+_RECIPE = "recipe.toml"
+_ARCHIVE = re.compile(r"(.+?)(?:-v?\d[^-]*)?\.(?:tar(?:\.(?:gz|bz2|xz))?|tgz|zip)", re.IGNORECASE)
+_DECLARED_NAME = {
+    "PKG-INFO": r"(?m)^Name: *(\S+)",
+    "setup.cfg": r"(?ms)^\[metadata\].*?^name *[=:] *([\w.-]+)\s*$",
+    "setup.py": r"""(?s)\bsetup\s*\(\s*name\s*=\s*["']([\w.-]+)["']""",
+}
+
+
+def find_recipes(arguments: Sequence[str]) -> list[Recipe]:
+    """Each argument is a name under ./recipes, a recipe's file or folder, a project's folder or an sdist."""
+    recipes: dict[str, Recipe] = {}
+    for recipe in [_named(argument) for argument in arguments] or _default():
+        if recipes.setdefault(canonical(recipe.name), recipe) != recipe:
+            raise BadInput(
+                f"two recipes are named {recipe.name}, so their files would have one name",
+                "build them one at a time, each with its own --dist",
+            )
+    return list(recipes.values())
+
+
+def repository() -> dict[str, Path]:
+    """The recipe files under ./recipes, by folder name."""
+    return {canonical(file.parent.name): file for file in sorted(Path("recipes").glob(f"*/{_RECIPE}"))}
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name.strip()).lower()
+
+
+def _default() -> list[Recipe]:
+    here = Path()
+    if (here / _RECIPE).is_file() or _own_tables(_pyproject(here)) is not None or not repository():
+        return [_from_folder(here)]
+    recipes = [_from_file(file) for file in repository().values()]
+    return [recipe for recipe in recipes if recipe.source.path] or recipes
+
+
+def _named(argument: str) -> Recipe:
+    known = repository()
+    if "/" not in argument and canonical(argument) in known:
+        return _from_file(known[canonical(argument)])
+    path = Path(argument)
+    if path.is_dir():
+        return _from_folder(path)
+    if not path.is_file():
+        fix = suggestion(argument, known) if known else "name a recipe.toml, a project's folder or an sdist"
+        raise BadInput(f"there is no recipe, folder or file {argument!r}", fix)
+    if path.name in PROJECT_FILES:
+        return _from_project(path.parent)
+    if path.suffix.lower() in (".whl", ".conda"):
+        raise BadInput(f"{path.name} is already built", "name its source, or adopt it with `index --add`")
+    if archive := _ARCHIVE.fullmatch(path.name):
+        return _from_archive(path, archive[1])
+    return _from_file(path)
+
+
+def _from_file(file: Path) -> Recipe:
+    folder = file.parent.resolve()
+    return parse(read_toml(file), str(file), folder, source=folder if _is_project(folder) else None)
+
+
+def _from_folder(folder: Path) -> Recipe:
+    if (folder / _RECIPE).is_file():
+        return _from_file(folder / _RECIPE)
+    if not _is_project(folder):
+        raise BadInput(
+            f"{folder.resolve()} holds no {_RECIPE}, pyproject.toml or setup.py",
+            "name a recipe, a project's folder or an sdist; `torchkiln init NAME` starts a new project",
+        )
+    return _from_project(folder)
+
+
+def _from_project(folder: Path) -> Recipe:
+    pyproject, root = _pyproject(folder), folder.resolve()
+    name = _project_name(root, pyproject, root.name)
+    shown = f"{folder / 'pyproject.toml'} [tool.torchkiln]"
+    return parse(_own_tables(pyproject) or {}, shown, root, name=name, source=root)
+
+
+def _from_archive(archive: Path, stem: str) -> Recipe:
+    """An sdist brings its own [tool.torchkiln], less `source`, which describes the checkout it came from."""
+    from torchkiln.store import cache, unpack
+
+    def describes_project(member: str) -> bool:
+        parts = Path(member).parts
+        return len(parts) == 2 and parts[1] in ("pyproject.toml", "PKG-INFO")
+
+    with cache.workspace() as scratch:
+        if archive.suffix.lower() == ".zip":
+            unpack.unpack(archive, scratch)
+        else:
+            with archive.open("rb") as stream:
+                unpack.unpack_tar(stream, archive.name, scratch, describes_project)
+        tops = list(scratch.iterdir())
+        top = tops[0] if len(tops) == 1 else scratch
+        pyproject = _pyproject(top, f"pyproject.toml in {archive.name}")
+        name = _project_name(top, pyproject, stem)
+    tables = {key: value for key, value in (_own_tables(pyproject) or {}).items() if key != "source"}
+    # The archive stands for the recipe's folder: files that happen to lie beside it are no part of it.
+    path = archive.resolve()
+    return parse(tables, f"{archive.name} [tool.torchkiln]", path, name=name, source=path)
+
+
+def _is_project(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in PROJECT_FILES)
+
+
+def _pyproject(folder: Path, shown: str | None = None) -> dict[str, Any]:
+    file = folder / "pyproject.toml"
+    return read_toml(file, shown) if file.is_file() else {}
+
+
+def _own_tables(pyproject: dict[str, Any]) -> dict[str, Any] | None:
+    tool = pyproject.get("tool")
+    tables = tool.get("torchkiln") if isinstance(tool, dict) else None
+    if tables is not None and not isinstance(tables, dict):
+        raise BadInput("tool.torchkiln in pyproject.toml must be a table", "start it with [tool.torchkiln]")
+    return tables
+
+
+def _project_name(folder: Path, pyproject: dict[str, Any], fallback: str) -> str:
+    """As far as can be told without running the project's code. It only names the cells."""
+    project = pyproject.get("project")
+    names = [project.get("name")] if isinstance(project, dict) else []
+    for file, pattern in _DECLARED_NAME.items():
+        if (folder / file).is_file():
+            match = re.search(pattern, (folder / file).read_text(encoding="utf-8-sig", errors="replace"))
+            names.append(match and match[1])
+    name = next((name for name in names if isinstance(name, str)), fallback)
+    return canonical(re.sub(r"[^A-Za-z0-9]", "-", name))[:100].strip("-") or "extension"

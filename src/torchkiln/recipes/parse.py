@@ -1,0 +1,242 @@
+"""From a recipe's tables to a checked `Recipe`."""
+
+import itertools
+import re
+from dataclasses import asdict
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from torchkiln.errors import BadInput
+from torchkiln.model import LEVELS
+from torchkiln.model.records import Level
+from torchkiln.recipes.fields import Table, suggestion
+from torchkiln.recipes.schema import UPSTREAM_ARCHS, Build, MatrixBlock, Recipe, Source, Tests
+from torchkiln.variants import archs, spelling, table
+
+SCHEMA = 1
+NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,98}[A-Za-z0-9])?")
+FINDING_CODES = (
+    "abi-mismatch",
+    "build-path-leak",
+    "bundled-library",
+    "cuda-in-cpu-build",
+    "foreign-binary",
+    "glibc-too-new",
+    "label-mismatch",
+    "loose-torch-pin",
+    "missing-arch",
+    "needs-cuda-torch",
+    "no-device-code",
+    "no-ptx",
+    "ptx-only-arch",
+    "unresolved-symbol",
+    "unused-library",
+    "wrong-cuda",
+)
+_TOP_KEYS = ("schema", "name", "source", "matrix", "build", "test", "audit", "conda", "publish")
+# What each kind of source needs beside its own key.
+_SOURCE_KINDS = {"pypi": ("version", "sha256"), "url": ("sha256",), "git": ("rev",), "path": ()}
+_SOURCE_KEYS = (*_SOURCE_KINDS, "version", "sha256", "rev", "patches", "include", "subdirectory")
+_BUILD_KEYS = ("number", "requires", "cuda-archs", "cuda-compilers", "sibling-torch", "python-abi", "env")
+_COMMAND_KEYS = ("smoke-command", "command", "gpu-command", "kernels-command", "bench-command")
+
+
+def parse(
+    values: dict[str, Any], file: str, folder: Path, *, name: str | None = None, source: Path | None = None
+) -> Recipe:
+    """`name` and `source` are the defaults of a recipe that lies inside its own project."""
+    schema = Table(values, file, "", None).count("schema", SCHEMA)
+    if schema != SCHEMA:
+        fix = "upgrade torchkiln" if schema > SCHEMA else f"write schema = {SCHEMA}"
+        raise BadInput(f"{file} has schema {schema}, and this torchkiln reads schema {SCHEMA}", fix)
+    top = Table(values, file, "", _TOP_KEYS)
+    name = top.text("name") or name
+    if not name or not NAME.fullmatch(name):
+        raise top.problem(
+            "name", f"is {name!r}" if name else "is missing", 'write the package\'s name: name = "my-ops"'
+        )
+    publish = top.table("publish", ("index-url", "require"))
+    origin = _source(top.table("source", _SOURCE_KEYS), folder, source)
+    blocks = top.tables("matrix", ("torch", "variants", "python", "formats", "exclude"))
+    build = _build(top.table("build", None))
+    tests = _tests(top.table("test", ("imports", "files", "requires", *_COMMAND_KEYS)))
+    return Recipe(
+        name=name,
+        folder=folder,
+        source=origin,
+        matrix=tuple(map(_block, blocks)),
+        build=build,
+        test=tests,
+        waivers=_waivers(top.table("audit", ("waive",)).table("waive", FINDING_CODES)),
+        conda_channels=top.table("conda", ("channels",)).texts("channels") or ("conda-forge",),
+        index_url=publish.text("index-url"),
+        publish_require=_level(publish),
+        recorded=_recorded(name, origin, build),
+    )
+
+
+def _source(fields: Table, folder: Path, default: Path | None) -> Source:
+    kinds = [kind for kind in _SOURCE_KINDS if kind in fields.values] or (["path"] if default else [])
+    if len(kinds) != 1:
+        cause = f"has both {kinds[0]} and {kinds[1]}" if kinds else "does not say where the source is"
+        raise fields.problem("", cause, "give one of: pypi + version + sha256; url + sha256; git + rev; path")
+    [kind] = kinds
+    for key in ("version", "sha256", "rev"):
+        if key in _SOURCE_KINDS[kind] and key not in fields.values:
+            raise fields.problem(key, "is missing", f"a {kind} source needs it")
+        if key in fields.values and key not in _SOURCE_KINDS[kind] and (kind, key) != ("path", "sha256"):
+            raise fields.problem(key, f"means nothing for a {kind} source", "remove it")
+    sha256 = fields.text("sha256")
+    if sha256 and not re.fullmatch(r"[0-9a-f]{64}", sha256 := sha256.lower().removeprefix("sha256:")):
+        raise fields.problem("sha256", "is not 64 hexadecimal digits", "copy it from `sha256sum FILE`")
+    for key in ("pypi", "git", "rev"):
+        if (word := fields.text(key)) and (word[0] == "-" or (key == "pypi" and not NAME.fullmatch(word))):
+            raise fields.problem(key, f"is {word!r}", "check its spelling")
+    path = fields.text("path")
+    return Source(
+        pypi=fields.text("pypi"),
+        version=fields.text("version"),
+        url=fields.text("url"),
+        sha256=sha256,
+        git=fields.text("git"),
+        rev=fields.text("rev"),
+        path=_beside(folder, path) if path else default if kind == "path" else None,
+        patches=tuple(_beside(folder, patch) for patch in fields.texts("patches")),
+        include=fields.spelled("include", _inner_path),
+        subdirectory=fields.checked("subdirectory", _inner_path, fields.text("subdirectory") or "."),
+    )
+
+
+def _beside(folder: Path, text: str) -> Path:
+    return (folder / text.replace("\\", "/")).resolve()
+
+
+def _inner_path(text: str) -> str:
+    path = PurePosixPath(text.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts:
+        raise BadInput(f"{text!r} leaves the source's folder", "write a path below the source's root")
+    return str(path)
+
+
+def _block(fields: Table) -> MatrixBlock:
+    excluded = []
+    for rule in fields.tables("exclude", ("torch", "variant", "python", "format")):
+        axes = {
+            "torch": rule.versions("torch", spelling.torch),
+            "variant": rule.spelled("variant", spelling.variant),
+            "python": rule.versions("python", spelling.python),
+            "format": rule.spelled("format", spelling.format),
+        }
+        named = {axis: words for axis, words in axes.items() if words}
+        if not named:
+            raise rule.problem("", "has an empty rule", 'write one like {torch = "1.12", variant = "cu102"}')
+        excluded += [dict(zip(named, words, strict=True)) for words in itertools.product(*named.values())]
+    return MatrixBlock(
+        torch=fields.versions("torch", spelling.torch),
+        variants=fields.spelled("variants", spelling.variant),
+        python=fields.versions("python", spelling.python),
+        formats=fields.spelled("formats", spelling.format) or ("wheel",),
+        exclude=tuple(excluded),
+    )
+
+
+def _build(fields: Table) -> Build:
+    env = {"": _variables(fields)}
+    for key in fields.values:
+        if key not in _BUILD_KEYS:
+            env.setdefault(_scope(fields, key), {}).update(_variables(fields.table(key, ("env",))))
+    listed = ";".join(fields.texts("cuda-archs"))
+    if (listed.lower(),) == UPSTREAM_ARCHS:
+        cuda_archs: tuple[str, ...] = UPSTREAM_ARCHS
+    else:
+        cuda_archs = fields.checked("cuda-archs", archs.parse, listed) if listed else ()
+    return Build(
+        number=fields.count("number", 0),
+        requires=fields.spelled("requires", _requirement),
+        cuda_archs=cuda_archs,
+        cuda_compilers=fields.spelled("cuda-compilers", _compiler) or ("nvcc",),
+        sibling_torch=fields.flag("sibling-torch", False),
+        python_abi=fields.flag("python-abi", True),
+        env={scope: variables for scope, variables in env.items() if variables},
+    )
+
+
+def _scope(fields: Table, key: str) -> str:
+    try:
+        return "cuda" if key.lower() == "cuda" else spelling.variant(key)
+    except BadInput:
+        known = (*_BUILD_KEYS, "cuda", *table.variant_names())
+        raise fields.problem(key, "is an unknown key", suggestion(key, known)) from None
+
+
+def _variables(parent: Table) -> dict[str, str]:
+    fields = parent.table("env", None)
+    for name in fields.values:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise fields.problem(name, "is not a variable's name", "use letters, digits and underscores")
+    return {name: fields.verbatim(name, value) for name, value in fields.values.items()}
+
+
+def _compiler(text: str) -> str:
+    if text.lower() not in ("nvcc", "nvrtc"):
+        raise BadInput(f"unknown CUDA compiler {text!r}", suggestion(text, ("nvcc", "nvrtc")))
+    return text.lower()
+
+
+def _requirement(text: str) -> str:
+    try:
+        Requirement(text)
+    except InvalidRequirement as error:
+        raise BadInput(f"{text!r} is not a requirement", 'write it like "numpy>=1.21"') from error
+    return text
+
+
+def _module(text: str) -> str:
+    if not all(part.isidentifier() for part in text.split(".")):
+        raise BadInput(f"{text!r} is not a module's name", 'write it as after `import`, such as "my_ops._C"')
+    return text
+
+
+def _tests(fields: Table) -> Tests:
+    return Tests(
+        imports=fields.spelled("imports", _module),
+        files=fields.spelled("files", _inner_path),
+        requires=fields.spelled("requires", _requirement),
+        **{key.replace("-", "_"): fields.command(key) for key in _COMMAND_KEYS},
+    )
+
+
+def _waivers(fields: Table) -> dict[str, str]:
+    return {code: fields.text(code) or "" for code in fields.values}
+
+
+def _level(fields: Table) -> Level:
+    word = (fields.text("require") or "kernels").lower()
+    for level in LEVELS:
+        if word == level:
+            return level
+    raise fields.problem("require", f"is {word!r}", suggestion(word, LEVELS))
+
+
+def _recorded(name: str, source: Source, build: Build) -> dict[str, Any]:
+    """What decides an artifact's bytes. The matrix and tests stay out, so editing them rebuilds nothing."""
+    origin = {key: value for key, value in asdict(source).items() if key not in ("url", "git", "path")}
+    origin["patches"] = [patch.name for patch in source.patches]
+    origin["include"] = list(source.include)
+    settings: dict[str, Any] = {
+        "number": build.number,
+        # What follows "@" in a requirement is a URL or a path.
+        "requires": [requirement.partition("@")[0].strip() for requirement in build.requires],
+        "cuda-archs": list(build.cuda_archs),
+        "cuda-compilers": list(build.cuda_compilers),
+        "sibling-torch": build.sibling_torch,
+        "python-abi": build.python_abi,
+    }
+    return {
+        "schema": SCHEMA,
+        "name": name,
+        "source": {key: value for key, value in origin.items() if value},
+        "build": settings,
+    }
