@@ -1,0 +1,1 @@
+"""Look at a machine: its GPUs, its Pythons and its CUDA toolkits."""

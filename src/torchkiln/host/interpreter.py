@@ -1,0 +1,77 @@
+"""A user's Python environment, and the torch in it."""
+
+import json
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchkiln import process, settings
+from torchkiln.errors import BadInput, KilnError
+from torchkiln.host import torch_install
+from torchkiln.host.torch_install import Torch
+
+_SCRIPT = Path(__file__).parent / "standalone" / "describe_python.py"
+_FIX = "give --interpreter the python of an environment (3.7 or later), such as .venv/bin/python"
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: Path
+    python: str  # "3.11"
+    glibc: str | None
+    site_packages: tuple[Path, ...]  # each folder that packages are found in, in Python's order
+    is_conda: bool
+    torch: Torch | None
+    prefix: Path
+
+
+def examine(exe: str | Path) -> Interpreter:
+    """`exe` is a path, a name on PATH, or an environment's folder."""
+    executable = _locate(str(exe))
+    try:
+        done = process.run([executable, _SCRIPT], timeout=60)
+        answer = json.loads(done.stdout.splitlines()[-1])
+        prefix, origin = Path(answer["prefix"]), answer["torch"]
+    except (KilnError, ValueError, LookupError, TypeError) as error:
+        raise BadInput(f"{exe} does not run as a Python interpreter", _FIX) from error
+    torch = torch_install.read(Path(origin).parent) if origin else None
+    folders = [Path(folder) for folder in answer["path"] if folder] + ([torch.folder.parent] if torch else [])
+    return Interpreter(
+        executable=executable,
+        python=answer["python"],
+        glibc=answer["glibc"],
+        site_packages=tuple(dict.fromkeys(filter(_holds_packages, folders))),
+        is_conda=(prefix / "conda-meta").is_dir(),
+        torch=torch,
+        prefix=prefix,
+    )
+
+
+def default() -> Interpreter:
+    """The first that has torch: torchkiln's own, the active environment's, PATH's. Else the first."""
+    own = examine(sys.executable)
+    if own.torch:
+        return own
+    for candidate in (settings.get("VIRTUAL_ENV"), settings.get("CONDA_PREFIX"), "python", "python3"):
+        with suppress(BadInput):
+            if candidate and (found := examine(candidate)).torch:
+                return found
+    return own
+
+
+def _locate(exe: str) -> Path:
+    path = Path(exe).expanduser()
+    if (path / "bin" / "python").exists():
+        path = path / "bin" / "python"
+    found = shutil.which(path.absolute() if "/" in exe or path.is_file() else path)
+    if found is None:
+        raise BadInput(f"{exe} is not a program that can be run", _FIX)
+    # Not resolved: a virtual environment's python is a link, and its place is what counts.
+    return Path(found).absolute()
+
+
+def _holds_packages(folder: Path) -> bool:
+    is_standard_library = folder.name == "lib-dynload" or (folder / "os.py").exists()
+    return folder.is_dir() and not is_standard_library
