@@ -58,6 +58,8 @@ def _restored(
     missing = [name for name in ("step", *moments) if name not in saved]
     if missing:
         raise ValueError(f"the state of parameter {key} is not Adam's: it lacks {', '.join(missing)}.")
+    if not 0 <= float(saved["step"]) < 2**62:
+        raise ValueError(f"the saved step of parameter {key} must be zero or more, not {saved['step']}.")
     state = dict(saved)
     state["step"] = step_counter(float(saved["step"]), param, group.get("capturable", False))
     for name in MOMENTS:

@@ -49,6 +49,7 @@ class ImageSet:
         self._manifest = manifest
         self._handles: dict[int, int] = {}
         self._lock = threading.Lock()
+        self.variant: str = manifest["variant"]
         self.loaded: dict[int, Image] = {}
 
     def handle(self, device: int) -> int:
@@ -88,9 +89,8 @@ class ImageSet:
 active = ImageSet(FOLDER, MANIFEST)
 
 
-def use_images_below(root: Path) -> None:
-    """Runs another build's kernels from now on. For testing an old variant on a new GPU."""
-    global active
+def images_below(root: Path) -> ImageSet:
+    """Another build's images. Made `active`, they let a new GPU and torch test an old variant."""
     found = sorted({path.resolve() for path in root.glob("**/diffadam/lib/build.json")})
     if len(found) != 1:
         raise RuntimeError(f"expected one diffadam build below {root}, but found {len(found)}.")
@@ -102,4 +102,4 @@ def use_images_below(root: Path) -> None:
             f"the images below {root} have argument layout {manifest['layout']}, but the installed "
             f"library has {MANIFEST['layout']}. Build both from the same source."
         )
-    active = ImageSet(found[0].parent, manifest)
+    return ImageSet(found[0].parent, manifest)

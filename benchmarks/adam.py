@@ -1,0 +1,172 @@
+"""Times diffadam beside its peers in one run, and writes adam.json and adam.png."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+import re
+import statistics
+import time
+from pathlib import Path
+from typing import Any, Callable, Iterator
+
+import diffadam
+import torch
+from adam_cases import Calls, differentiable_calls, in_place_calls, workloads
+from diffadam import _images
+
+ROUNDS = 7
+SAMPLE_SECONDS = 0.05
+
+# Device, kind, work, peer, measure, and the least that the peer's figure over diffadam's may be.
+TARGETS = [
+    ("cuda", "in place", "one tensor, 134M", "copy", "seconds", 0.95),
+    ("cuda", "in place", "one tensor, 134M", "torch fused", "seconds", 1.25),
+    ("cuda", "in place", "GPT-2 small", "torch fused", "seconds", 1.8),
+    ("cuda", "in place", "ResNet-50", "torch fused", "seconds", 3),
+    ("cuda", "differentiable", "one tensor, 134M", "torch eager", "seconds", 5),
+    ("cuda", "differentiable", "one tensor, 134M", "torch eager", "peak_bytes", 2),
+    ("cuda", "differentiable", "GPT-2 small", "torch eager", "seconds", 20),
+    ("cuda", "differentiable", "ResNet-50", "torch eager", "seconds", 20),
+    ("cpu", "in place", "one tensor, 16M", "torch fused", "seconds", 1),
+]
+IMAGE_TARGET = 1 / 1.1
+
+
+def sample(call: Callable[[], object], count: int, device: str) -> tuple[float, float]:
+    """Wall seconds a call, back to back: until the device is done, and until Python is."""
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    wait()
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    returned = time.perf_counter()
+    wait()
+    return (time.perf_counter() - start) / count, (returned - start) / count
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """The most that one call holds on the GPU, beyond its inputs."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return int(torch.cuda.max_memory_allocated() - before)
+
+
+def measure(calls: Calls, device: str) -> Iterator[dict[str, Any]]:
+    counts = {}
+    for who, call in calls.items():
+        sample(call, 2, device)
+        counts[who] = max(1, round(SAMPLE_SECONDS / sample(call, 2, device)[0]))
+    # The contenders take turns, so that a drift in the machine's speed meets them all.
+    rounds = [{who: sample(call, counts[who], device) for who, call in calls.items()} for _ in range(ROUNDS)]
+    for who, call in calls.items():
+        walls, hosts = zip(*(each[who] for each in rounds))
+        yield {
+            "who": who,
+            "seconds": statistics.median(walls),
+            "host_seconds": statistics.median(hosts),
+            "samples": walls,
+            "peak_bytes": peak_bytes(call) if device == "cuda" else None,
+        }
+
+
+def with_images(images: _images.ImageSet, call: Callable[[], object]) -> Callable[[], object]:
+    def swapped() -> object:
+        own, _images.active = _images.active, images
+        try:
+            return call()
+        finally:
+            _images.active = own
+
+    return swapped
+
+
+def run(device: str, others: dict[str, _images.ImageSet]) -> Iterator[dict[str, Any]]:
+    kinds = {
+        "in place": in_place_calls,
+        "in place, bfloat16": lambda shapes, device: in_place_calls(shapes, device, torch.bfloat16),
+        "differentiable": differentiable_calls,
+    }
+    for kind, make in kinds.items():
+        for work, shapes in workloads(device).items():
+            calls = make(shapes, device)
+            calls.update({name: with_images(images, calls["diffadam"]) for name, images in others.items()})
+            for row in measure(calls, device):
+                times = (
+                    f"{row['seconds'] * 1e3:9.3f} ms  (Python returns after {row['host_seconds'] * 1e3:.3f})"
+                )
+                print(f"{kind:20}{work:18}{row['who']:22}{times}", flush=True)
+                yield {"kind": kind, "work": work, **row}
+            del calls
+
+
+def judge(rows: list[dict[str, Any]], device: str, others: list[str]) -> Iterator[dict[str, Any]]:
+    table = {(row["kind"], row["work"], row["who"]): row for row in rows}
+    for where, kind, work, peer, figure, target in TARGETS:
+        if where == device and (kind, work, peer) in table:
+            ratio = table[kind, work, peer][figure] / table[kind, work, "diffadam"][figure]
+            yield {"name": f"{kind}, {work}: {figure} against {peer}", "ratio": ratio, "target": target}
+    for name in others:
+        own = [row for row in rows if row["who"] == "diffadam"]
+        ratio = min(row["seconds"] / table[row["kind"], row["work"], name]["seconds"] for row in own)
+        yield {"name": f"{name} against this build's, worst case", "ratio": ratio, "target": IMAGE_TARGET}
+
+
+def hardware(device: str) -> str:
+    if device == "cuda":
+        return str(torch.cuda.get_device_name())
+    model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    return f"{model}, {torch.get_num_threads()} threads, {torch.ops._diffadam.instruction_set()}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
+    )
+    parser.add_argument("--out", type=Path, default=Path(), help="the folder to write to")
+    parser.add_argument(
+        "--images",
+        type=Path,
+        nargs="+",
+        default=[],
+        help="unpacked wheels whose device images to time as well",
+    )
+    options = parser.parse_args()
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("torch sees no CUDA GPU")
+    if options.images and options.device == "cpu":
+        parser.error("--images needs a GPU")
+    try:
+        others = {f"{each.variant} image": each for each in map(_images.images_below, options.images)}
+    except RuntimeError as error:
+        parser.error(str(error))
+    options.out.mkdir(parents=True, exist_ok=True)
+
+    torch.manual_seed(0)
+    rows = list(run(options.device, others))
+    targets = list(judge(rows, options.device, list(others)))
+    for target in targets:
+        verdict = "met" if target["ratio"] >= target["target"] else "MISSED"
+        print(f"{verdict:7}{target['ratio']:6.2f}x (target {target['target']:.2f}x)  {target['name']}")
+    report = {
+        "schema": 1,
+        "hardware": hardware(options.device),
+        "torch": str(torch.__version__),
+        "diffadam": diffadam.build_info(),
+        "rows": rows,
+        "targets": targets,
+    }
+    (options.out / "adam.json").write_text(json.dumps(report, indent=2) + "\n")
+    if importlib.util.find_spec("matplotlib"):
+        from adam_plot import plot
+
+        plot(report, options.out / "adam.png")
+    else:
+        print("no plot: matplotlib is not installed")
+
+
+if __name__ == "__main__":
+    main()
