@@ -37,7 +37,7 @@ def adopt(dist: Path, sources: Sequence[Path]) -> list[Description]:
             path = arrival.description.path
             change.place(arrival.file, arrival.description, arrival.metadata)
             if history := arrival.history:
-                change.record(path, (*history.results, *history.speeds))
+                change.record(path, history.evidence)
                 if history.yanked:
                     change.yank(path, Path(f"{arrival.file}{layout.YANKED}").read_bytes())
         change.rescan()

@@ -50,6 +50,10 @@ class Artifact(Description):
     result_files: tuple[str, ...] = ()  # the names in `FILE.tests/`
     yanked: bool = False
 
+    @property
+    def evidence(self) -> tuple[TestResult | SpeedResult, ...]:
+        return (*self.results, *self.speeds)
+
 
 @dataclass(frozen=True)
 class Yank:

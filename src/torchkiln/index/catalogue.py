@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from torchkiln import report
 from torchkiln.errors import BadInput
 from torchkiln.index import evidence, layout
 from torchkiln.index.artifact import Artifact, Presence, Reader, decode, present, read_artifact
@@ -49,6 +50,7 @@ class Entry:
     cell: str = ""
     recipe: str = ""
     source_sha256: str = ""
+    cxx11_abi: bool | None = None
     archs: str = ""  # separated by spaces
     substitutions: tuple[str, ...] = ()
     require: Level = "kernels"
@@ -86,7 +88,7 @@ class Catalogue:
 
 
 def entry_of(artifact: Artifact) -> Entry:
-    results = evidence.standing((*artifact.results, *artifact.speeds))
+    results = evidence.standing(artifact.evidence)
     best, record = evidence.best_pass(results), artifact.record
     return Entry(
         path=artifact.path,
@@ -106,6 +108,7 @@ def entry_of(artifact: Artifact) -> Entry:
         cell=record.cell.id if record else "",
         recipe=record.cell.recipe if record else "",
         source_sha256=record.source_sha256 if record else "",
+        cxx11_abi=record.cxx11_abi if record else None,
         archs=" ".join(record.archs) if record else "",
         substitutions=tuple(map(str, record.substitutions)) if record else (),
         require=record.publish_require if record else "kernels",
@@ -133,9 +136,10 @@ def dump(entries: Iterable[Entry]) -> bytes:
     return f'{{"schema": {Catalogue.SCHEMA}, "artifacts": [\n{rows}\n]}}\n'.encode()
 
 
-def reconcile(known: Iterable[Entry], listing: Collection[str], read: Reader) -> list[Entry]:
-    """The entries of a tree, reading the small files of only those artifacts that `known` is behind on."""
-    by_path = {entry.path: entry for entry in known}
+def current(listing: Collection[str], read: Reader, *, distrust: Collection[str] = ()) -> list[Entry]:
+    """The entries of a tree. Its catalogue saves reading the small files of every unchanged artifact."""
+    known = _salvage(read(layout.CATALOGUE)) if layout.CATALOGUE in listing else ()
+    by_path = {entry.path: entry for entry in known if entry.path not in distrust}
     entries = []
     for path, presence in present(listing).items():
         entry = by_path.get(path)
@@ -162,6 +166,21 @@ def vouchers(entries: Sequence[Entry]) -> dict[str, Entry]:
 def lacks_tests(entry: Entry, voucher: Entry) -> bool:
     """Whether a CUDA artifact falls short of the level that its recipe requires."""
     return entry.variant != CPU and evidence.rank(voucher.level) < evidence.rank(entry.require)
+
+
+def _salvage(content: bytes) -> tuple[Entry, ...]:
+    try:
+        return load(content, layout.CATALOGUE)
+    except BadInput as error:
+        if _is_from_the_future(content):
+            raise
+        report.warn(f"{error.message}; making it again from the files beside the artifacts")
+        return ()
+
+
+def _is_from_the_future(content: bytes) -> bool:
+    schema = re.search(rb'"schema":\s*(\d+)', content)
+    return schema is not None and int(schema[1]) > Catalogue.SCHEMA
 
 
 def _family(entry: Entry) -> object:

@@ -3,9 +3,9 @@
 import re
 import shlex
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
+from urllib.parse import unquote, urlsplit
 
 from packaging.specifiers import SpecifierSet
 
@@ -16,6 +16,7 @@ from torchkiln.variants import table
 
 _TORCH_INDEX = "https://download.pytorch.org/whl"
 _CONDA_PINS = ("pytorch", "cudatoolkit", "cuda-version")
+_find_torch = cache(table.find)
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,13 @@ def install_lines(artifact: Artifact | Entry, root: str) -> list[str]:
     ]
 
 
-def wheel_steps(entry: Entry, root: str, pythons: tuple[str, ...], pip: str = "pip") -> list[Step]:
-    upstream = table.find(entry.torch, entry.variant)
+def wheel_steps(entry: Entry, root: str, pythons: tuple[str, ...]) -> list[Step]:
+    upstream = _find_torch(entry.torch, entry.variant)
+    folder = local_folder(root)
+    # On disk, every uv reads a folder of wheels, and only recent ones read a page.
+    links = str(folder / layout.variant_folder(entry.variant)) if folder else page_of(entry, root)
     # A range leaves any installed torch of the release alone. Otherwise the local version wins.
-    torch = f'{pip} install "torch=={entry.torch}.*"'
+    torch = f'pip install "torch=={entry.torch}.*"'
     if not (upstream and upstream.on_pypi):
         torch += f" --extra-index-url {_TORCH_INDEX}/{entry.variant}"
     python = table.nearest_python(pythons) if pythons else table.data()["default-python"]
@@ -54,17 +58,19 @@ def wheel_steps(entry: Entry, root: str, pythons: tuple[str, ...], pip: str = "p
             optional=True,
         ),
         Step(f"If you lack torch {entry.torch} ({entry.variant})", torch, optional=True),
-        Step(f"Install {entry.name}", f"{pip} install {_join(pip_arguments(entry, root))}"),
+        Step(f"Install {entry.name}", f"pip install {_join(pip_arguments(entry, links))}"),
     ]
 
 
-def pip_arguments(entry: Entry, root: str) -> list[str]:
+def page_of(entry: Entry, root: str) -> str:
+    """The page is named in full, since not every bucket answers for a folder."""
+    folder = local_folder(root)
+    url = folder.as_uri() if folder else root.rstrip("/")
+    return f"{url}/{layout.release_folder(entry.label)}/{layout.PAGE}"
+
+
+def pip_arguments(entry: Entry, links: str) -> list[str]:
     """The full local version and no sdist, so that a missing page cannot fall through to another index."""
-    if folder := local_folder(root):
-        # uv ignores a folder's index.html, so name the folder that holds the files.
-        links = str(folder / layout.variant_folder(entry.variant))
-    else:
-        links = f"{root.rstrip('/')}/{layout.release_folder(entry.label)}/"
     return [f"{entry.name}=={entry.version}", "--only-binary", entry.name, "-f", links]
 
 
@@ -98,11 +104,16 @@ def pythons_of(entry: Entry) -> tuple[str, ...]:
         tag = re.search(r"py3(\d{1,2})(?!\d)", str((entry.repodata or {}).get("build", "")))
         return (f"3.{tag[1]}",) if tag else ()
     interpreter, abi = entry.file.split("-")[-3:-1]
+    return _wheel_pythons(interpreter, abi, entry.requires_python, entry.torch)
+
+
+@cache
+def _wheel_pythons(interpreter: str, abi: str, requires_python: str, torch: str) -> tuple[str, ...]:
     minors = [int(minor) for minor in re.findall(r"cp3(\d+)", interpreter)]
     if minors and abi != "abi3":
         return tuple(f"3.{minor}" for minor in minors)
-    upstream = table.find(entry.torch, table.CPU)
-    admitted = SpecifierSet(entry.requires_python)
+    upstream = table.find(torch, table.CPU)
+    admitted = SpecifierSet(requires_python)
     return tuple(
         python
         for python in (upstream.pythons if upstream else ())
@@ -120,7 +131,7 @@ def python_range(pythons: tuple[str, ...]) -> str:
 def local_folder(root: str) -> Path | None:
     """The folder that a path or a file URL names; None for any other URL."""
     if root.lower().startswith("file:"):
-        return Path(url2pathname(urlsplit(root).path))
+        return Path(unquote(urlsplit(root).path))
     return None if "://" in root else Path(root).expanduser().absolute()
 
 

@@ -10,6 +10,8 @@ CATALOGUE = "torchkiln-index.json"
 PAGE = "index.html"
 TABLE = "artifacts.html"
 CHANNEL = "conda"
+# Every page holds this, which tells it from a page that someone else wrote.
+GENERATOR = "torchkiln index"
 
 # What lies beside an artifact, by the suffix after its name.
 DESCRIPTION = ".json"

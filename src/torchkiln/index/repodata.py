@@ -8,17 +8,17 @@ from torchkiln.index.catalogue import Entry
 
 
 def render(entries: Iterable[Entry]) -> dict[str, bytes]:
-    subdirs: dict[str, list[Entry]] = {}
+    # conda takes a channel without noarch/ for no channel at all.
+    subdirs: dict[str, list[Entry]] = {"noarch": []}
     for entry in entries:
         if entry.format == "conda":
             subdirs.setdefault(entry.path.split("/")[1], []).append(entry)
-    if not subdirs:
+    if not any(subdirs.values()):
         return {}
     import zstandard
 
     pages = {}
-    # conda takes a channel without noarch/ for no channel at all.
-    for subdir, packages in ({"noarch": []} | subdirs).items():
+    for subdir, packages in subdirs.items():
         content = _repodata(subdir, packages)
         pages[f"{layout.CHANNEL}/{subdir}/repodata.json"] = content
         # Clients ask for this first, and a bucket may answer 403 when it is missing.
@@ -31,7 +31,7 @@ def _repodata(subdir: str, packages: list[Entry]) -> bytes:
     repodata = {
         "schema": 1,
         "repodata_version": 1,
-        "info": {"subdir": subdir},
+        "info": {"subdir": subdir, "generator": layout.GENERATOR},
         "packages": {file: row for file, row in listed.items() if not file.endswith(".conda")},
         "packages.conda": {file: row for file, row in listed.items() if file.endswith(".conda")},
         "removed": [],

@@ -51,5 +51,6 @@ def _page(title: str, anchors: list[str]) -> bytes:
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         '<meta name="pypi:repository-version" content="1.0">\n'
+        f'<meta name="generator" content="{layout.GENERATOR}">\n'
         f"<title>{title}</title>\n</head>\n<body>\n<h1>{title}</h1>\n{body}</body>\n</html>\n"
     ).encode()

@@ -6,9 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from torchkiln import report
 from torchkiln.errors import BadInput
-from torchkiln.index import catalogue, evidence, layout
+from torchkiln.index import catalogue, evidence, layout, pages
 from torchkiln.index.artifact import (
     Artifact,
     Description,
@@ -72,7 +71,7 @@ class Change:
                 continue
             self._begin(path)
             atomic.write(folder / result_name(result), encode(result))
-            for earlier in (*known.results, *known.speeds):
+            for earlier in known.evidence:
                 if earlier.time <= result.time and evidence.repeats(result, earlier):
                     (folder / result_name(earlier)).unlink(missing_ok=True)
 
@@ -115,6 +114,8 @@ class Change:
 def changing(dist: Path) -> Iterator[Change]:
     dist.mkdir(parents=True, exist_ok=True)
     with locks.locked(dist):
+        if not (dist / layout.CATALOGUE).exists():
+            pages.refuse_foreign(layout.listing(dist), _reader(dist), str(dist))
         change = Change(dist)
         if (dist / _UNFINISHED).exists():
             for leftover in dist.rglob(".*.partial"):
@@ -170,8 +171,6 @@ def count(dist: Path) -> int:
 
 
 def _write_pages(dist: Path, touched: set[str]) -> None:
-    from torchkiln.index import pages
-
     listing = layout.listing(dist)
     rendered = pages.render(_entries(dist, touched, listing))
     for path, content in rendered.items():
@@ -186,14 +185,7 @@ def _write_pages(dist: Path, touched: set[str]) -> None:
 
 
 def _entries(dist: Path, touched: set[str], listing: set[str]) -> list[Entry]:
-    known: Sequence[Entry] = ()
-    if layout.CATALOGUE in listing:
-        try:
-            known = catalogue.load((dist / layout.CATALOGUE).read_bytes(), str(dist / layout.CATALOGUE))
-        except BadInput as error:
-            report.warn(f"{error.message}; writing it again from the files beside the artifacts")
-    current = (entry for entry in known if entry.path not in touched)
-    return catalogue.reconcile(current, listing, _reader(dist))
+    return catalogue.current(listing, _reader(dist), distrust=touched)
 
 
 def _artifact(dist: Path, path: str) -> Artifact:
