@@ -114,7 +114,7 @@ def damaged(name: str, error: Damaged) -> BadInput:
 
 
 def parse(view: View, *, symbols: bool = True) -> Elf | None:
-    if not view.peek(0, 6) == MAGIC + b"\x02\x01":
+    if view.peek(0, 6) != MAGIC + b"\x02\x01":
         return None
     _, kind, machine, _, _, table, _, _, _, _, count, *_ = view.unpack(HEADER, 0, "the ELF header")
     if machine not in _MACHINES:

@@ -8,7 +8,7 @@ import sys
 def main() -> None:
     # A damaged name can expand without end.
     resource.setrlimit(resource.RLIMIT_DATA, (256 << 20, 256 << 20))
-    demangle = getattr(ctypes.CDLL("libstdc++.so.6"), "__cxa_demangle")  # noqa: B009
+    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
     demangle.restype = ctypes.c_char_p
     for name in sys.stdin.buffer.read().split(b"\n"):
         plain = demangle(name, None, None, None) if name.startswith(b"_Z") else None

@@ -1,0 +1,88 @@
+"""What a package links and bundles, judged without any torch at hand."""
+
+from collections.abc import Iterator
+
+from torchkiln.audit import libraries, names
+from torchkiln.audit.case import Case, some
+from torchkiln.model import Finding
+from torchkiln.variants import table
+
+
+def check(case: Case) -> Iterator[Finding]:
+    yield from _bundled(case)
+    yield from _path_leaks(case)
+    if case.is_torch or not case.uses_torch:
+        return
+    if case.promise.variant != table.CPU:
+        yield from _needs_cuda_torch(case)
+    yield from _unused(case)
+
+
+def _bundled(case: Case) -> Iterator[Finding]:
+    for file in case.contents.binaries if case.contents.kind != "file" else ():
+        if file.elf is None or not file.elf.is_shared or "stubs" in file.path.split("/"):
+            continue
+        name = next((n for n in (file.name, file.elf.soname or "") if _is_shared_with_torch(n)), "")
+        exclude = f"leave it out, as `auditwheel repair --exclude '{names.stem(name)}.so*'` does"
+        if names.is_driver(name):
+            fault = (
+                "is a copy of the NVIDIA driver's library, which works only with the driver that it came with"
+            )
+            yield Finding("bundled-library", "error", file.path, fault, exclude)
+        elif not name or case.is_torch or not case.uses_torch:
+            continue
+        elif names.is_torch(name):
+            fault = "is a second copy of a library of torch's, with its own operators and allocator"
+            yield Finding("bundled-library", "error", file.path, fault, exclude)
+        else:
+            harm = "two thread pools compete" if names.is_openmp(name) else "both get loaded"
+            fault = f"is a second {names.stem(name)} beside the one that torch brings, so {harm}"
+            yield Finding("bundled-library", "warning", file.path, fault, exclude)
+
+
+def _is_shared_with_torch(name: str) -> bool:
+    if names.is_toolkit(name):
+        return not names.stem(name).startswith(("libnpp", "libnvjpeg"))
+    return names.is_torch(name) or names.is_driver(name) or names.is_openmp(name)
+
+
+def _path_leaks(case: Case) -> Iterator[Finding]:
+    for file in case.own:
+        if absolute := [entry for entry in file.elf.rpath if entry.startswith("/")] if file.elf else []:
+            yield Finding(
+                "build-path-leak",
+                "warning",
+                file.path,
+                f"looks for libraries in {some(absolute, 3)}, on whichever machine it is loaded",
+                "keep only entries that start with $ORIGIN (patchelf --set-rpath, or --remove-rpath)",
+            )
+
+
+def _needs_cuda_torch(case: Case) -> Iterator[Finding]:
+    for file, elf in case.libraries:
+        needed = [
+            name
+            for name in elf.needed
+            if names.is_torch_cuda(name) or (names.is_toolkit(name) and name not in case.inside)
+        ]
+        if needed:
+            yield Finding(
+                "needs-cuda-torch",
+                "warning",
+                file.path,
+                f"cannot load beside a CPU-only torch: it needs {some(needed)}",
+                "install it beside a CUDA build of torch, and offer a cpu build for the others",
+            )
+
+
+def _unused(case: Case) -> Iterator[Finding]:
+    for file, elf in case.libraries:
+        # libtorch.so defines nothing, and torch's own build helper links it into every extension.
+        if idle := [name for name in libraries.unused(elf, case.target) if name != "libtorch.so"]:
+            yield Finding(
+                "unused-library",
+                "warning",
+                file.path,
+                f"links {some(idle)}, but uses no symbol from there",
+                "link with -Wl,--as-needed, or run patchelf --remove-needed",
+            )

@@ -1,0 +1,80 @@
+"""Which GPUs, and which drivers, can run a set of device images."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from torchkiln.binary.device import DeviceCode
+from torchkiln.variants import archs, table
+
+How = Literal["cubin", "ptx"]
+# The archs of desktop and server GPUs. Jetson boards are not x86-64.
+GPUS = {
+    "3.5": "Tesla K40",
+    "3.7": "Tesla K80",
+    "5.0": "GTX 750",
+    "5.2": "GTX 900, M60",
+    "6.0": "P100",
+    "6.1": "GTX 10, P40",
+    "7.0": "V100",
+    "7.5": "RTX 20, T4",
+    "8.0": "A100",
+    "8.6": "RTX 30, A10",
+    "8.9": "RTX 40, L4",
+    "9.0": "H100, H200",
+    "10.0": "B200",
+    "10.3": "B300",
+    "12.0": "RTX 50",
+}
+
+
+def fits(code: DeviceCode, gpu: str) -> bool:
+    major, minor, suffix = code.capability
+    wanted = archs.capability(gpu)[:2]
+    if suffix == "a":
+        return wanted == (major, minor)
+    if code.kind == "cubin" or suffix == "f":
+        return wanted[0] == major and wanted[1] >= minor
+    return wanted >= (major, minor)
+
+
+def best(codes: Iterable[DeviceCode], gpu: str) -> DeviceCode | None:
+    """The image that the driver would choose: the newest cubin that fits, else the newest PTX."""
+    fitting = (code for code in codes if code.has_code and fits(code, gpu))
+    return max(fitting, key=lambda code: (code.kind == "cubin", code.capability), default=None)
+
+
+def has_future_ptx(codes: Iterable[DeviceCode]) -> bool:
+    return any(code.kind == "ptx" and code.has_code and not code.capability[2] for code in codes)
+
+
+def cuda_needed(code: DeviceCode) -> str | None:
+    """The CUDA that a driver must support. A cubin needs only its compiler's major; PTX needs it all."""
+    if code.kind == "ptx":
+        return code.isa
+    return f"{table.numbers(code.compilers[-1])[0]}.0" if code.compilers else None
+
+
+def driver_needed(code: DeviceCode) -> str | None:
+    """The oldest driver that the variants table knows to run it."""
+    cuda = cuda_needed(code)
+    if cuda is None:
+        return None
+    wanted = table.numbers(cuda)
+    rows = [row for name in table.variant_names() if (row := table.cuda(name))]
+    row = next((row for row in rows if row.major == wanted[0] and table.numbers(row.version) >= wanted), None)
+    if row is None:
+        return None
+    return row.ptx_driver if code.kind == "ptx" else row.driver
+
+
+def compilers(codes: Sequence[DeviceCode]) -> list[str]:
+    """Their CUDA releases. A cubin names its own, while PTX in a fatbin shows only its ISA's first."""
+    from_cubins = {release for code in codes if code.kind == "cubin" for release in code.compilers}
+    majors = {release.partition(".")[0] for release in from_cubins}
+    others = {r for code in codes for r in code.compilers if r.partition(".")[0] not in majors}
+    return sorted(from_cubins | others, key=table.numbers)
+
+
+def listing(codes: Iterable[DeviceCode]) -> str:
+    ordered = sorted((code for code in codes if code.has_code), key=lambda code: (code.kind, code.capability))
+    return ", ".join(dict.fromkeys(code.arch for code in ordered)) or "none"

@@ -1,0 +1,90 @@
+"""`torchkiln audit`: does a file keep its label's, or the flags', promises?"""
+
+import argparse
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from torchkiln import report
+from torchkiln.audit import promise, rules
+from torchkiln.binary import contents
+from torchkiln.errors import BadInput
+from torchkiln.host import interpreter
+from torchkiln.model import Finding, to_json
+from torchkiln.variants import archs, spelling, table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files", nargs="+", type=Path, metavar="FILE", help="a wheel, conda package or library"
+    )
+    parser.add_argument("--variant", help="the variant that it should be, in place of its label's")
+    parser.add_argument("--torch", metavar="X.Y", help="the torch release that it should be for")
+    parser.add_argument("--cuda-arch", metavar="LIST", help="the GPU archs that it should run on")
+    parser.add_argument(
+        "--interpreter", metavar="EXE", help="resolve each library and symbol against this Python's torch"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    variant = None if args.variant is None else spelling.variant(args.variant)
+    torch = None if args.torch is None else _release(args.torch)
+    promised_archs = None if args.cuda_arch is None else archs.parse(args.cuda_arch)
+    if variant == table.CPU and promised_archs:
+        raise BadInput("--cuda-arch promises GPUs, but --variant is cpu", "drop one of the two")
+    python = None if args.interpreter is None else interpreter.examine(args.interpreter)
+    rows, ok = [], True
+    for path in args.files:
+        found = contents.read(path)
+        promised = promise.of(found, variant=variant, torch=torch, archs=promised_archs)
+        findings = rules.check(
+            found,
+            promised,
+            site_packages=python.site_packages if python else (),
+            glibc=python and python.glibc,
+        )
+        waivers = found.metadata.record.waivers if found.metadata and found.metadata.record else {}
+        ok &= not any(f.severity == "error" and f.code not in waivers for f in findings)
+        rows += [{**to_json(f), "file": str(path), "waived": waivers.get(f.code)} for f in findings]
+        if not args.json:
+            report.result(f"{found.name} ({_describe(promised, python)}): {tally(findings, waivers)}")
+            show(findings, waivers, within=found.name)
+    if args.json:
+        report.result_json({"ok": ok, "findings": rows})
+    return 0 if ok else 1
+
+
+def tally(findings: Sequence[Finding], waivers: Mapping[str, str]) -> str:
+    kinds = ["waived finding" if f.code in waivers else f.severity for f in findings]
+    counts = {kind: kinds.count(kind) for kind in ("error", "warning", "waived finding") if kind in kinds}
+    words = [f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts.items()]
+    return ", ".join(words if "error" in counts else ["ok", *words])
+
+
+def show(findings: Sequence[Finding], waivers: Mapping[str, str], within: str = "") -> None:
+    for finding in findings:
+        where = "" if finding.path == within else f"{finding.path} "
+        if finding.code in waivers:
+            report.result(f"  waived [{finding.code}] {where}{finding.message}")
+            report.result(f"    reason: {waivers[finding.code]}")
+        else:
+            report.result(f"  {finding.severity} [{finding.code}] {where}{finding.message}")
+            report.result(f"    fix: {finding.fix}")
+
+
+def _release(text: str) -> str:
+    # Other people's wheels are also for releases that the variants table does not list.
+    match = re.fullmatch(r"([12]\.[12]?\d)(\.\d)?", text.strip())
+    return match[1] if match else table.release_of(spelling.torch(text))
+
+
+def _describe(promised: promise.Promise, python: interpreter.Interpreter | None) -> str:
+    parts = [promised.cuda_name if promised.variant or promised.cuda_major else "no variant promised"]
+    if promised.torch:
+        parts.append(f"torch {promised.torch}")
+    if promised.archs:
+        parts.append(f"archs {' '.join(promised.archs)}")
+    if python:
+        parts.append(f"beside torch {python.torch.version}" if python.torch else "no torch installed")
+    return "; ".join(parts)
