@@ -24,6 +24,7 @@ _COMMANDS = {
     "install": "install the build that fits the torch that is there",
     "init": "start a new extension",
     "develop": "build in place for the active torch and the local GPU",
+    "image": "make a local build image for cibuildwheel",
     "lock": "refresh the lock of toolchain packages",
     "cache": "show or prune the cache",
 }

@@ -15,7 +15,7 @@ BUILD_TOOLS = conda.Request("ccache-and-ninja", ("ccache=4.11", "ninja", "make")
 OLD_RUNTIME = "old-libstdcxx"
 
 # The newest C++ runtime symbols that each manylinux policy allows.
-_RUNTIME_LIMITS = {
+_RUNTIME_LIMITS: dict[str, dict[str, tuple[int, ...]]] = {
     "2.17": {"GLIBCXX": (3, 4, 19), "CXXABI": (1, 3, 7)},
     "2.28": {"GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11)},
 }

@@ -63,7 +63,7 @@ def choose(cuda: table.Cuda, accepted: Sequence[str], home: Path | None) -> Sour
 
 
 def nvcc_request(version: str) -> conda.Request:
-    development = ("cuda-cudart", "cuda-driver", "cuda-nvrtc", "cuda-nvtx", *_HEADER_PACKAGES)
+    development = ("cuda-cudart", "cuda-driver", "cuda-nvrtc", *_HEADER_PACKAGES)
     specs = (
         f"cuda-version={version}",
         "cuda-nvcc-impl",

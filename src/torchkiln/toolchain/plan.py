@@ -12,18 +12,25 @@ from torchkiln.variants import table
 
 
 @dataclass(frozen=True)
-class Toolchain:
+class Compilers:
     python: layers.Python
-    torch: layers.Layer
     gcc: compilers.Gcc
     build_tools: Path
     cuda: cuda.CudaCompiler | None
+    cuda_identity: str
     substitutions: tuple[Substitution, ...]
 
     @property
-    def compiler_versions(self) -> dict[str, str]:
-        device = {self.cuda.kind: self.cuda.version} if self.cuda else {}
+    def versions(self) -> dict[str, str]:
+        device: dict[str, str] = {self.cuda.kind: self.cuda.version} if self.cuda else {}
         return {"gcc": self.gcc.version, "sysroot": self.gcc.glibc, **device}
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    torch: layers.Layer
+    compilers: Compilers
+    substitutions: tuple[Substitution, ...]
 
 
 @dataclass(frozen=True)
@@ -53,19 +60,25 @@ class Plan:
     def fetch(self) -> Toolchain:
         with ThreadPoolExecutor() as pool:
             torch_layer = pool.submit(copy_context().run, torch.fetch, self.torch)
-            gcc = pool.submit(copy_context().run, compilers.gcc, self.gcc, self.cell.upstream.glibc)
-            tools = pool.submit(copy_context().run, conda.prefix, compilers.BUILD_TOOLS)
-            device = self.cuda.fetch() if self.cuda else None
-        python = layers.python(self.cell.python)
-        parts = (self, python, gcc.result(), tools.result(), *([device] if device else []))
-        return Toolchain(
-            python=python,
-            torch=torch_layer.result(),
-            gcc=gcc.result(),
-            build_tools=tools.result().path,
-            cuda=device,
-            substitutions=tuple(dict.fromkeys(item for part in parts for item in part.substitutions)),
-        )
+            tools = fetch_compilers(self.cell, self.gcc, self.cuda)
+        return Toolchain(torch_layer.result(), tools, self.substitutions + tools.substitutions)
+
+
+def fetch_compilers(cell: Cell, gcc_major: int, source: cuda.Source | None) -> Compilers:
+    with ThreadPoolExecutor() as pool:
+        python = pool.submit(copy_context().run, layers.python, cell.python)
+        gcc = pool.submit(copy_context().run, compilers.gcc, gcc_major, cell.upstream.glibc)
+        tools = pool.submit(copy_context().run, conda.prefix, compilers.BUILD_TOOLS)
+        device = source.fetch() if source else None
+    replaced = python.result().substitutions + gcc.result().substitutions + tools.result().substitutions
+    return Compilers(
+        python=python.result(),
+        gcc=gcc.result(),
+        build_tools=tools.result().path,
+        cuda=device,
+        cuda_identity=source.identity if source else "",
+        substitutions=tuple(dict.fromkeys(replaced + (device.substitutions if device else ()))),
+    )
 
 
 def plan(cell: Cell, *, cuda_compilers: Sequence[str], sibling_torch: bool, cuda_home: Path | None) -> Plan:

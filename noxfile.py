@@ -1,0 +1,80 @@
+"""Each session calls the torchkiln command. Arguments after `--` go to it."""
+
+import hashlib
+import tomllib
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.sessions = ["lint", "tests"]
+nox.options.reuse_existing_virtualenvs = True
+
+_ROOT = Path(__file__).parent
+_PROJECT = nox.project.load_toml(_ROOT / "pyproject.toml")
+_TABLE = tomllib.loads((_ROOT / "src/torchkiln/variants/variants.toml").read_text(encoding="utf-8"))
+
+
+def _install(session: nox.Session, *groups: str) -> None:
+    """Install torchkiln, unless this environment has it for today's pyproject.toml."""
+    wanted = hashlib.sha256((_ROOT / "pyproject.toml").read_bytes() + bytes(_ROOT)).hexdigest()
+    marker = Path(session.virtualenv.bin).parent / "torchkiln-installed"
+    if not marker.is_file() or marker.read_text() != wanted:
+        session.install(
+            "-e",
+            ".[s3]" if session.name == "publish" else ".",
+            *nox.project.dependency_groups(_PROJECT, *groups),
+        )
+        marker.write_text(wanted)
+
+
+def _command_session(name: str, summary: str, *words: str) -> None:
+    def run(session: nox.Session) -> None:
+        _install(session)
+        session.run("torchkiln", *words, *session.posargs)
+
+    run.__doc__ = summary
+    nox.session(name=name)(run)
+
+
+for _variant in ("cpu", *_TABLE["cuda"]):
+    _chosen = ("--variant", _variant)
+    _command_session(f"build-{_variant}", f"Build, audit and index {_variant} wheels.", "build", *_chosen)
+    _command_session(
+        f"conda-{_variant}",
+        f"The same for {_variant} conda packages.",
+        "build",
+        "--format",
+        "conda",
+        *_chosen,
+    )
+    _command_session(f"test-{_variant}", f"Test the installed {_variant} artifacts.", "test", *_chosen)
+
+_command_session("index", "Write the pages of dist/.", "index")
+_command_session("publish", "Copy tested artifacts to a folder, S3 or a git branch.", "publish")
+_command_session("bench", "Time every variant, and fail on an outlier.", "bench")
+_command_session("image", "Make a local build image for cibuildwheel.", "image")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """This repository's tests, with a real build and install."""
+    _install(session, "test")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session(name="tests-slow")
+def tests_slow(session: nox.Session) -> None:
+    """The tests that take minutes or download gigabytes."""
+    _install(session, "test")
+    session.run("pytest", "-m", "slow", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff, strict mypy and the import rules."""
+    _install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("lint-imports")

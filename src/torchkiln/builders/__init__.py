@@ -1,0 +1,1 @@
+"""The back ends that turn a staged source into a raw artifact."""

@@ -1,0 +1,40 @@
+"""The `CUDA_HOME` that a build sees: links to a toolkit, in NVIDIA's layout."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def assemble(folder: Path, toolkit: Path, torch_site_packages: Path) -> None:
+    """What the toolkit lacks (cuBLAS, cuRAND, cuDNN and the like) comes from torch's own packages."""
+    target = toolkit / "targets/x86_64-linux"
+    root = target if target.is_dir() else toolkit
+    from_torch = sorted(torch_site_packages.glob("nvidia/*"))
+    libraries = [root / "lib64", root / "lib", *(package / "lib" for package in from_torch)]
+    link_all(folder / "bin", (path for path in toolkit.glob("bin/*") if _is_cuda_program(path.name)))
+    link_all(
+        folder / "include", _children([root / "include", *(package / "include" for package in from_torch)])
+    )
+    link_all(folder / "lib64", _children(libraries))
+    for library in sorted(folder.glob("lib64/*.so.*")):
+        unversioned = library.with_name(library.name.partition(".so.")[0] + ".so")
+        if not unversioned.exists():
+            unversioned.symlink_to(library.name)
+    (folder / "lib").symlink_to("lib64")
+    link_all(folder, [toolkit / "nvvm"])
+
+
+def link_all(folder: Path, targets: Iterable[Path]) -> None:
+    """Link each target that exists into `folder`. The first of a name wins."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for target in targets:
+        if target.exists() and not (folder / target.name).is_symlink():
+            (folder / target.name).symlink_to(target)
+
+
+def _children(folders: Iterable[Path]) -> list[Path]:
+    return [child for folder in folders for child in sorted(folder.glob("*"))]
+
+
+def _is_cuda_program(name: str) -> bool:
+    """A conda prefix's bin holds much else."""
+    return name.startswith(("cu", "nv", "ptxas", "fatbinary", "bin2c", "crt")) and not name.startswith("curl")

@@ -1,0 +1,70 @@
+"""What a builder is given, and what it gives back."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from torchkiln.model import Cell, Substitution
+from torchkiln.recipes.schema import Recipe, StagedSource
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    cell: Cell
+    source: StagedSource
+    archs: tuple[str, ...]  # empty for a cpu cell
+    keep_archs: bool  # the project's own arch flags stand, and `archs` is only its default
+    env: dict[str, str]  # the recipe's variables, then the command line's
+    log: Path
+    cuda_home: Path | None = None
+    weigh_headers: bool = False
+
+
+@dataclass(frozen=True)
+class Compile:
+    """One run of a compiler."""
+
+    source: str
+    seconds: float
+    cached: bool
+    header: str | None = None  # the included header that brings in the most code
+    header_share: float = 0.0
+
+
+@dataclass(frozen=True)
+class Raw:
+    """An artifact as the project's own build left it, and what went into it."""
+
+    path: Path
+    builder: str
+    torch: str
+    compilers: dict[str, str]
+    requires: dict[str, str]
+    substitutions: tuple[Substitution, ...]
+    site_packages: tuple[Path, ...]  # where the torch that it was built against lies
+    strip: Path
+    linked: Path  # a folder with a copy of everything that the cell's linker made
+    compiles: tuple[Compile, ...] = field(default=())
+
+
+class Planned(Protocol):
+    """A build whose toolchain is chosen, but not yet fetched."""
+
+    @property
+    def builder(self) -> str: ...
+
+    @property
+    def identity(self) -> object:
+        """A JSON value that changes whenever the builder's own inputs do, and names no path."""
+
+    @property
+    def substitutions(self) -> tuple[Substitution, ...]: ...
+
+    def build(self, work: Path) -> Raw:
+        """`work` is an empty folder inside the cache."""
+
+
+class Builder(Protocol):
+    def __call__(self, job: Job) -> Planned:
+        """Raise here whatever can be known before a large download."""

@@ -1,0 +1,86 @@
+"""Call a project's build back end, without isolation."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torchkiln import process
+from torchkiln.builders import diagnosis
+from torchkiln.errors import BadInput, Failed
+
+_LEGACY = {"requires": ["setuptools", "wheel"], "build-backend": "setuptools.build_meta:__legacy__"}
+
+
+@dataclass(frozen=True)
+class Backend:
+    project: Path
+    python: Path
+    variables: dict[str, str]
+    log: Path
+
+
+def declared_requirements(project: Path) -> list[str]:
+    """torch's own build code needs setuptools whatever the back end, and old setuptools needs wheel."""
+    return [*_build_system(project)["requires"], "setuptools", "wheel", "packaging"]
+
+
+def further_requirements(backend: Backend) -> list[str]:
+    """What the back end asks for at run time. Asking setuptools imports torch, so that needs a reason."""
+    if _build_system(backend.project)["build-backend"].startswith("setuptools."):
+        scripts = (backend.project / name for name in ("setup.py", "setup.cfg"))
+        if not any(b"setup_requires" in script.read_bytes() for script in scripts if script.is_file()):
+            return []
+    return list(_call(backend, "get_requires_for_build_wheel"))
+
+
+def build_wheel(backend: Backend, folder: Path, hook: str = "build_wheel") -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / str(_call(backend, hook, str(folder)))
+
+
+def _call(backend: Backend, hook: str, *arguments: str) -> Any:
+    import pyproject_hooks
+
+    def run(
+        cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+    ) -> None:
+        variables = {**backend.variables, **(extra_environ or {})}
+        done = process.run(cmd, cwd=backend.project, env=variables, log=backend.log, check=False)
+        if done.status:
+            raise diagnosis.failure(done.output, backend.log)
+
+    system = _build_system(backend.project)
+    try:
+        caller = pyproject_hooks.BuildBackendHookCaller(
+            str(backend.project),
+            system["build-backend"],
+            system.get("backend-path"),
+            run,
+            str(backend.python),
+        )
+        return getattr(caller, hook)(*arguments)
+    except (pyproject_hooks.BackendUnavailable, pyproject_hooks.HookMissing, ValueError) as error:
+        raise Failed(
+            f"the build back end {system['build-backend']} failed in {hook}: {error}\nlog: {backend.log}",
+            "check [build-system] in the project's pyproject.toml",
+        ) from error
+
+
+def _build_system(project: Path) -> dict[str, Any]:
+    file = project / "pyproject.toml"
+    try:
+        declared = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.is_file() else {}
+        system = {**_LEGACY, **declared.get("build-system", {})}
+    except (ValueError, TypeError) as error:
+        raise BadInput(f"the project's pyproject.toml cannot be read: {error}", "correct it") from error
+    requires = system["requires"]
+    if not (
+        isinstance(requires, list)
+        and all(isinstance(item, str) for item in (*requires, system["build-backend"]))
+    ):
+        raise BadInput(
+            "[build-system] in the project's pyproject.toml is malformed", "see PEP 518 for its form"
+        )
+    return system

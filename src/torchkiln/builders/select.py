@@ -1,0 +1,16 @@
+"""The one table of builders."""
+
+import pkgutil
+
+from torchkiln.builders.job import Builder, Job, Planned
+
+# By the value of --builder. Only the one in use is imported, which keeps start-up short.
+_WHEEL_BUILDERS = {"auto": "native:plan", "native": "native:plan", "cibuildwheel": "cibuildwheel:plan"}
+_OTHER_FORMATS = {"conda": "conda_build:plan"}
+NAMES = tuple(_WHEEL_BUILDERS)
+
+
+def plan(job: Job, name: str) -> Planned:
+    target = _OTHER_FORMATS.get(job.cell.format) or _WHEEL_BUILDERS[name]
+    builder: Builder = pkgutil.resolve_name(f"torchkiln.builders.{target}")
+    return builder(job)

@@ -1,0 +1,68 @@
+"""`torchkiln build`"""
+
+import argparse
+import re
+from pathlib import Path
+
+from torchkiln.builders import select
+from torchkiln.cli import selectors, summary
+from torchkiln.errors import BadInput
+from torchkiln.pipeline import jobs
+from torchkiln.pipeline import run as pipeline
+from torchkiln.recipes.schema import UPSTREAM_ARCHS
+from torchkiln.variants import archs
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    selectors.add_arguments(parser)
+    add_compiler_arguments(parser)
+    parser.add_argument("--builder", choices=select.NAMES, default="auto", type=str.lower, help="for wheels")
+    parser.add_argument("--no-substitutions", action="store_true", help="fail rather than use a stand-in")
+    parser.add_argument("--no-test", action="store_true", help="skip the smoke test")
+    parser.add_argument("--timings", action="store_true", help="show where the time went")
+
+
+def add_compiler_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cuda-arch",
+        action="append",
+        default=[],
+        metavar="LIST",
+        help='such as "8.0;9.0+PTX", or "upstream" to accept what the project hard-codes',
+    )
+    parser.add_argument("--env", action="append", default=[], metavar="K=V", help="a variable for the build")
+    parser.add_argument("--cuda-home", type=Path, metavar="DIR", help="use this CUDA toolkit's nvcc")
+
+
+def run(args: argparse.Namespace) -> int:
+    options = jobs.Options(
+        dist=args.dist,
+        builder=args.builder,
+        cuda_archs=cuda_archs(args),
+        env=variables(args),
+        cuda_home=args.cuda_home,
+        substitutions=not args.no_substitutions,
+        test=not args.no_test,
+        timings=args.timings,
+    )
+    outcomes = pipeline.build(selectors.chosen(args), options)
+    summary.show(outcomes, options)
+    return min((outcome.error.exit_code for outcome in outcomes if outcome.error), default=0)
+
+
+def cuda_archs(args: argparse.Namespace) -> tuple[str, ...]:
+    text = ";".join(args.cuda_arch)
+    if (text.strip().lower(),) == UPSTREAM_ARCHS:
+        return UPSTREAM_ARCHS
+    return archs.parse(text) if args.cuda_arch else ()
+
+
+def variables(args: argparse.Namespace) -> dict[str, str]:
+    found = {}
+    for number, setting in enumerate(args.env, 1):
+        name, equals, value = setting.partition("=")
+        if not equals or not re.fullmatch(r"[A-Za-z_]\w*", name.strip()):
+            # The text may be a secret that lost its name, so it is not shown.
+            raise BadInput(f"--env number {number} is not of the form NAME=VALUE", "write --env FORCE_CUDA=1")
+        found[name.strip()] = value
+    return found

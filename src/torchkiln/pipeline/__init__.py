@@ -1,0 +1,1 @@
+"""The build: recipe -> cells -> toolchain -> builder -> stamp -> audit -> smoke test -> dist/."""

@@ -1,0 +1,59 @@
+"""Turn a cell and the command line's options into a builder's job."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torchkiln import settings
+from torchkiln.builders.job import Job
+from torchkiln.model import Cell
+from torchkiln.recipes.schema import UPSTREAM_ARCHS, Recipe, StagedSource
+from torchkiln.store import cache
+from torchkiln.variants import archs
+
+
+@dataclass(frozen=True)
+class Options:
+    dist: Path
+    builder: str = "auto"
+    cuda_archs: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    cuda_home: Path | None = None
+    substitutions: bool = True
+    test: bool = True
+    timings: bool = False
+
+
+def archs_from_environment(recipe: Recipe, options: Options) -> str | None:
+    """`TORCH_CUDA_ARCH_LIST`, if it is what decides this recipe's archs."""
+    return None if options.cuda_archs or recipe.build.cuda_archs else settings.get("TORCH_CUDA_ARCH_LIST")
+
+
+def cell_archs(recipe: Recipe, cell: Cell, options: Options) -> tuple[str, ...]:
+    if cell.cuda is None:
+        return ()
+    chosen = options.cuda_archs or recipe.build.cuda_archs
+    # The project sees the job's variables last, so a list given that way must be the one that is promised.
+    if text := {**recipe.build.env_for(cell.variant), **options.env}.get("TORCH_CUDA_ARCH_LIST"):
+        chosen = options.cuda_archs or archs.parse(text)
+    elif text := archs_from_environment(recipe, options):
+        chosen = archs.parse(text)
+    if chosen in ((), UPSTREAM_ARCHS):
+        return archs.with_ptx(cell.upstream.archs)
+    archs.check_compiles(chosen, cell.variant)
+    return chosen
+
+
+def job_for(recipe: Recipe, cell: Cell, source: StagedSource, options: Options) -> Job:
+    env = {**recipe.build.env_for(cell.variant), **options.env}
+    env.pop("TORCH_CUDA_ARCH_LIST", None)
+    return Job(
+        recipe=recipe,
+        cell=cell,
+        source=source,
+        archs=cell_archs(recipe, cell, options),
+        keep_archs=(options.cuda_archs or recipe.build.cuda_archs) == UPSTREAM_ARCHS,
+        env=env,
+        log=cache.new_log(cell.id),
+        cuda_home=options.cuda_home,
+        weigh_headers=options.timings,
+    )

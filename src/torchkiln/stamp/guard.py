@@ -1,0 +1,123 @@
+"""Put the import guard where it runs before any library loads."""
+
+import io
+import re
+import tokenize
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from torchkiln.binary.elf import Elf
+from torchkiln.errors import Failed
+from torchkiln.model import BuildRecord
+from torchkiln.report import redact
+from torchkiln.store import atomic
+
+_STANDALONE = Path(__file__).with_name("standalone")
+# The driver is not torch's to supply, so libcuda is not here.
+_FROM_CUDA_TORCH = re.compile(
+    r"lib(c10_cuda|torch_cuda\w*|cu(dart|blas|dnn|fft|rand|solver|sparse)\w*|nvrtc|nccl)\.so.*"
+)
+_BLANK = (tokenize.COMMENT, tokenize.NL)
+
+
+def add(
+    site_packages: Path, libraries: Mapping[Path, Elf], record: BuildRecord, index_url: str | None
+) -> None:
+    """`libraries` are the artifact's own, wherever they lie."""
+    own = {name for path, elf in libraries.items() for name in (path.name, elf.soname)}
+    needed = {name for elf in libraries.values() for name in elf.needed if _FROM_CUDA_TORCH.fullmatch(name)}
+    built = {**_facts(record, index_url), "libraries": sorted(needed - own)}
+    guard = _call("guard.py", "_torchkiln_guard", built)
+    for module in list(_entry_modules(site_packages)):
+        try:
+            content = insert(module.read_bytes(), guard)
+        except (SyntaxError, tokenize.TokenError, UnicodeError) as error:
+            raise Failed(f"{module.relative_to(site_packages)} is not valid Python: {error}") from error
+        atomic.write(module, content)
+        for stale in module.parent.glob(f"__pycache__/{module.stem}.*.pyc"):
+            stale.unlink()
+    for path, elf in libraries.items():
+        name = path.name.partition(".")[0]
+        if f"PyInit_{name}" in elf.defined and _is_unguarded(path, site_packages):
+            shim = _call("module_shim.py", "_torchkiln_load", path.name)
+            atomic.write(path.with_name(name) / "__init__.py", guard + shim)
+
+
+def insert(source: bytes, code: str) -> bytes:
+    """`code` goes first, after the docstring and `__future__` imports. The file keeps its encoding."""
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(source).readline)
+    lines = io.StringIO(source.decode(encoding), newline="").readlines()
+    row, column = _prologue_end([line.rstrip("\r\n") + "\n" for line in lines])
+    offset = sum(map(len, lines[: row - 1])) + column
+    text = "".join(lines)
+    head, rest = text[:offset], text[offset:]
+    separator = "\n" if head and not head.endswith(("\n", "\r")) else ""
+    return (head + separator + code + rest).encode(encoding)
+
+
+def _prologue_end(lines: list[str]) -> tuple[int, int]:
+    """Where the first ordinary statement starts. Only tokens are read: the file may be for a newer Python."""
+    statement: list[tokenize.TokenInfo] = []
+    first = True
+    for token in tokenize.generate_tokens(iter(lines).__next__):
+        if token.type in _BLANK or (token.type == tokenize.NEWLINE and not statement):
+            continue
+        if token.type == tokenize.NEWLINE or token.string == ";":
+            if [word.string for word in statement] == ["from"]:
+                return statement[0].start
+            statement, first = [], False
+            continue
+        statement.append(token)
+        is_docstring = first and all(
+            word.type == tokenize.STRING or word.string in ("(", ")") for word in statement
+        )
+        is_future = [word.string for word in statement[:2]] == ["from", "__future__"][: len(statement)]
+        if not (is_docstring or is_future):
+            return statement[0].start
+    return len(lines) + 1, 0
+
+
+def _entry_modules(folder: Path) -> Iterator[Path]:
+    """The outermost Python files: an import of anything else runs one of them first."""
+    for path in sorted(folder.iterdir()):
+        if path.suffix == ".py" and path.is_file() and path.stem.isidentifier():
+            yield path
+        elif path.is_dir() and path.name.isidentifier():
+            init = path / "__init__.py"
+            yield from [init] if init.is_file() else _entry_modules(path)
+
+
+def _is_unguarded(library: Path, site_packages: Path) -> bool:
+    if not library.is_relative_to(site_packages):
+        return False
+    packages = [site_packages / parent for parent in library.relative_to(site_packages).parents[:-1]]
+    packages.append(library.with_name(library.name.partition(".")[0]))
+    return not any((package / "__init__.py").is_file() for package in packages)
+
+
+def _call(script: str, function: str, argument: object) -> str:
+    definition = (_STANDALONE / script).read_text(encoding="ascii")
+    return f"{definition}\n\n{function}(__name__, {argument!a})\ndel {function}\n\n"
+
+
+def _facts(record: BuildRecord, index_url: str | None) -> dict[str, object]:
+    name, label = record.name, record.cell.label
+    index = redact(index_url or "<index>").rstrip("/")
+    if record.cell.format == "conda":
+        title = f"{name} {record.version} ({record.cell.conda_build_string(record.build_number)})"
+        fix = f'conda install -c {index}/conda -c conda-forge "{name}=*={{variant}}_torch{{release}}_*"'
+        torch_fix = f'conda install -c conda-forge "pytorch={label.torch}"'
+    else:
+        title = f"{name} {record.version}+{label.local}"
+        fix = (
+            f'pip install "{name}=={record.version}+{{variant}}.torch{{release}}" --only-binary {name} '
+            f"-f {index}/whl/torch{{release}}/{{variant}}/"
+        )
+        torch_fix = f'pip install "torch=={label.torch}.*" --extra-index-url https://download.pytorch.org/whl/{label.variant}'
+    return {
+        "title": title,
+        "torch": label.torch,
+        "cxx11_abi": record.cxx11_abi,
+        "fix": fix,
+        "torch_fix": torch_fix,
+    }

@@ -1,0 +1,63 @@
+"""Check where an artifact's libraries came from, and repair them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchkiln import process
+from torchkiln.audit.libraries import unused_libraries
+from torchkiln.binary.elf import Elf, read_elf, text_sha256
+from torchkiln.model import Finding
+from torchkiln.toolchain import tools
+
+
+def find(tree: Path) -> dict[Path, Elf]:
+    """Host libraries and programs, by content."""
+    files = (path for path in sorted(tree.rglob("*")) if path.is_file() and not path.is_symlink())
+    return {path: elf for path in files if (elf := read_elf(path))}
+
+
+def foreign(tree: Path, linked: Path) -> list[Finding]:
+    """Binaries that the cell's linker did not make. `linked` holds a copy of each that it did."""
+    ours = {text_sha256(copy) for copy in linked.iterdir()}
+    return [
+        Finding(
+            "foreign-binary",
+            "error",
+            path.relative_to(tree).as_posix(),
+            "was not made by this cell's compilers: the build downloaded it, or copied a prebuilt one",
+            "make the project compile it (pass its switch, such as NAME_FORCE_BUILD, with --env), "
+            "or waive foreign-binary under [audit] if shipping it is intended",
+        )
+        for path, elf in find(tree).items()
+        if (elf.is_shared or elf.is_program) and text_sha256(path) not in ours
+    ]
+
+
+def repair(tree: Path, site_packages: Sequence[Path], strip: Path) -> None:
+    """Drop symbols and search paths that name the build machine, and links to libraries that go unused."""
+    found = {path: elf for path, elf in find(tree).items() if elf.is_shared or elf.is_program}
+    folders = {name: path.parent for path, elf in found.items() for name in (path.name, elf.soname)}
+    for path, elf in found.items():
+        # First, since strip cannot always read what patchelf writes. nvcc leaves a process id in the symbols.
+        process.run([strip, "--strip-unneeded", path])
+        if unused := unused_libraries(elf, site_packages):
+            _patchelf(path, *(word for name in unused for word in ("--remove-needed", name)))
+        kept = [entry for entry in elf.rpath if entry.startswith(("$ORIGIN", "${ORIGIN}"))]
+        if len(kept) < len(elf.rpath):
+            # A dropped path may have led to one of the package's own libraries.
+            kept += [_from_origin(folders[name], path) for name in elf.needed if name in folders]
+            # Setting a path wipes the old one from the file's strings; removing alone does not.
+            _patchelf(path, "--force-rpath", "--set-rpath", ":".join(dict.fromkeys(kept)))
+            if not kept:
+                _patchelf(path, "--remove-rpath")
+        if elf.executable_stack:
+            _patchelf(path, "--clear-execstack")
+
+
+def _from_origin(folder: Path, library: Path) -> str:
+    return f"$ORIGIN/{os.path.relpath(folder, library.parent)}".removesuffix("/.")
+
+
+def _patchelf(path: Path, *options: str) -> None:
+    process.run([tools.patchelf(), *options, path])

@@ -1,0 +1,47 @@
+def _torchkiln_guard(package: str, built: dict) -> None:  # type: ignore[type-arg]
+    """Added by torchkiln: under the wrong torch, say so before the loader says `undefined symbol`."""
+    import ctypes
+    import os
+    from pathlib import Path
+
+    def refuse(problem: str, variant: str, release: str) -> ImportError:
+        fix = built["fix"].replace("{variant}", variant).replace("{release}", release)
+        return ImportError(f"{built['title']} {problem}.\nfix: {fix}", name=package)
+
+    try:
+        import torch
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise ImportError(
+            f"{built['title']} needs torch, and none is installed.\nfix: {built['torch_fix']}"
+        ) from None
+
+    version = str(torch.__version__).partition("+")[0]
+    release = ".".join(version.split(".")[:2])
+    variant = "cu" + torch.version.cuda.replace(".", "") if torch.version.cuda else "cpu"
+    installed = f"torch {version}+{variant}"
+    if release != built["torch"]:
+        raise refuse(f"was built for torch {built['torch']}, but {installed} is installed", variant, release)
+    if bool(torch._C._GLIBCXX_USE_CXX11_ABI) != built["cxx11_abi"]:
+        ours, theirs = ("new", "old") if built["cxx11_abi"] else ("old", "new")
+        raise ImportError(
+            f"{built['title']} was built for the {ours} C++ ABI, but {installed} here has the {theirs} one."
+            f"\nfix: take both from pip or both from conda, for one variant: {built['torch_fix']}"
+        )
+
+    def loads(library: str, mode: int) -> bool:
+        try:
+            ctypes.CDLL(library, mode=mode)
+        except OSError:
+            return False
+        return True
+
+    home = Path(torch.__file__).parent
+    for library in built["libraries"]:
+        if loads(library, os.RTLD_NOLOAD):
+            continue
+        # torch loads some of its libraries only on first use.
+        places = [*home.glob(f"lib/{library}"), *home.parent.glob(f"nvidia/*/lib/{library}"), library]
+        if not any(loads(str(place), os.RTLD_LAZY) for place in places):
+            raise refuse(f"needs {library}, which the installed {installed} lacks", variant, release)

@@ -1,0 +1,100 @@
+"""Stamp a wheel, and pack it so that the same files always give the same bytes."""
+
+import base64
+import csv
+import io
+import re
+import shutil
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from torchkiln.audit.manylinux import earned_glibc
+from torchkiln.binary.elf import Elf
+from torchkiln.errors import Failed
+from torchkiln.model import BuildRecord, to_json
+from torchkiln.stamp import guard, libraries, metadata
+from torchkiln.store import atomic, hashing
+
+_PYTHON_SYMBOL = re.compile(r"_?Py[A-Z_]")
+
+
+def pack(
+    tree: Path, raw: Path, record: BuildRecord, folder: Path, *, index_url: str | None, python_abi: bool
+) -> Path:
+    """Label the unpacked and repaired `tree` of the wheel `raw`, and write the new wheel into `folder`."""
+    version = f"{record.version}+{record.cell.label.local}"
+    stem = f"{re.sub(r'[-_.]+', '_', record.name).lower()}-{version}"
+    _flatten_data(tree)
+    for suffix in (".dist-info", ".data"):
+        for old in list(tree.glob(f"*{suffix}")):
+            old.rename(tree / f"{stem}{suffix}")
+    info = tree / f"{stem}.dist-info"
+    found = libraries.find(tree)
+    guard.add(tree, found, record, index_url)
+
+    core = metadata.Headers((info / "METADATA").read_text(encoding="utf-8"))
+    metadata.label(core, version, record.cell)
+    atomic.write(info / "METADATA", str(core))
+
+    platform = "manylinux_" + earned_glibc(list(found.values())).replace(".", "_") + "_x86_64"
+    tag = f"{_python_tag(raw, record, found.values(), python_abi)}-{platform}"
+    build = [str(record.build_number)] if record.build_number else []
+    description = metadata.Headers((info / "WHEEL").read_text(encoding="utf-8"))
+    for name, values in {"Root-Is-Purelib": ["false"], "Build": build, "Tag": [tag]}.items():
+        description.set(name, values)
+    atomic.write(info / "WHEEL", str(description))
+    atomic.write_json(info / BuildRecord.FILE, to_json(record))
+
+    wheel = folder / ("-".join([stem, *build, tag]) + ".whl")
+    _write_zip(tree, info, wheel)
+    return wheel
+
+
+def _python_tag(raw: Path, record: BuildRecord, found: Iterable[Elf], python_abi: bool) -> str:
+    try:
+        tag = min(parse_wheel_filename(raw.name)[3], key=str)
+    except InvalidWheelFilename as error:
+        raise Failed(f"the build made {raw.name}, which is no wheel's name") from error
+    own = "cp" + record.cell.python.replace(".", "")
+    if python_abi:
+        # A tag for this Python alone, or the cells for two Pythons would share a file name.
+        return f"{tag.interpreter}-{tag.abi}" if tag.interpreter == own else f"{own}-none"
+    if not any(_PYTHON_SYMBOL.match(symbol) for elf in found for symbol in elf.undefined):
+        return "py3-none"
+    if tag.abi == "abi3":
+        return f"{tag.interpreter}-abi3"
+    raise Failed(
+        f"{record.name} calls Python's C API, so one wheel cannot serve every Python",
+        "remove `python-abi = false` from its recipe",
+    )
+
+
+def _flatten_data(tree: Path) -> None:
+    """Code under `.data` installs beside the rest, and must be guarded with it."""
+    for folder in [*tree.glob("*.data/purelib"), *tree.glob("*.data/platlib")]:
+        shutil.copytree(folder, tree, dirs_exist_ok=True)
+        shutil.rmtree(folder)
+
+
+def _write_zip(tree: Path, info: Path, wheel: Path) -> None:
+    for stale in info.glob("RECORD*"):
+        stale.unlink()
+    files = sorted((path for path in tree.rglob("*") if path.is_file()), key=lambda p: (info in p.parents, p))
+    listing = io.StringIO()
+    rows = csv.writer(listing, lineterminator="\n")
+    for path in files:
+        digest = base64.urlsafe_b64encode(bytes.fromhex(hashing.file_sha256(path))).rstrip(b"=").decode()
+        rows.writerow([path.relative_to(tree).as_posix(), f"sha256={digest}", path.stat().st_size])
+    rows.writerow([f"{info.name}/RECORD", "", ""])
+    atomic.write(info / "RECORD", listing.getvalue())
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for path in (*files, info / "RECORD"):
+            member = zipfile.ZipInfo(path.relative_to(tree).as_posix())
+            member.compress_type = zipfile.ZIP_DEFLATED
+            member.file_size = path.stat().st_size
+            member.external_attr = (0o100755 if path.stat().st_mode & 0o100 else 0o100644) << 16
+            with path.open("rb") as content, archive.open(member, "w") as target:
+                shutil.copyfileobj(content, target, 1 << 20)
