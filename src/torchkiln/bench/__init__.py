@@ -1,0 +1,1 @@
+"""The speed gate: time every variant, and fail on an outlier."""

@@ -1,0 +1,61 @@
+"""`torchkiln test`: test the installed artifacts, here or through a bundle on a GPU host."""
+
+import argparse
+from pathlib import Path
+
+from torchkiln import report
+from torchkiln.cli import selectors
+from torchkiln.errors import Unavailable
+from torchkiln.host import gpu
+from torchkiln.model import TestResult, to_json
+from torchkiln.verify import bundle, choosing, gate
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    selectors.add_arguments(parser)
+    way = parser.add_mutually_exclusive_group()
+    way.add_argument(
+        "--bundle", type=Path, metavar="DIR", help="write a folder that runs offline on a GPU host"
+    )
+    way.add_argument(
+        "--results", type=Path, action="append", metavar="FILE", help="take a bundle's results in"
+    )
+    way.add_argument(
+        "--require-gpu", action="store_true", help="exit 3 when a CUDA artifact finds no GPU here"
+    )
+    parser.add_argument("--json", action="store_true", help="print the results as one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.results:
+        results, finished = gate.take_in(args.dist, args.results)
+        return _conclude(args, results, 0 if finished and _all_passed(results) else 1)
+    candidates = choosing.chosen(args.dist, selectors.recipes(args), selectors.selection(args))
+    if args.bundle:
+        written = bundle.write(args.bundle, "test", args.dist, candidates)
+        written.show(as_json=args.json)
+        return 0
+    lacks_gpu = any(candidate.cell.cuda for candidate in candidates) and not gpu.gpus()
+    if lacks_gpu and args.require_gpu:
+        raise Unavailable("this machine has no usable GPU", "see `torchkiln doctor`, or use --bundle DIR")
+    results, errors = gate.test_here(args.dist, candidates)
+    # Without a GPU, the levels that need one are recorded as not run, and `publish` holds the artifact back.
+    due = [result for result in results if result.level == "import" or result.gpu or not lacks_gpu]
+    status = _conclude(
+        args, results, max([int(not _all_passed(due)), *(error.exit_code for error in errors)])
+    )
+    if len(due) < len(results):
+        report.warn("no GPU here, so no kernel was tested; take `torchkiln test --bundle DIR` to a GPU host")
+    return status
+
+
+def _all_passed(results: list[TestResult]) -> bool:
+    return all(result.outcome == "passed" for result in results)
+
+
+def _conclude(args: argparse.Namespace, results: list[TestResult], status: int) -> int:
+    if args.json:
+        report.result_json({"ok": status == 0, "results": to_json(results)})
+    elif results:
+        gate.show(results)
+    return status

@@ -1,0 +1,139 @@
+"""Write a folder that tests and times artifacts on a GPU host with no network and no torchkiln."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchkiln import report
+from torchkiln.errors import BadInput
+from torchkiln.store import cache
+from torchkiln.variants import table
+from torchkiln.verify import choosing, requirements
+from torchkiln.verify.candidates import Candidate
+from torchkiln.verify.packing import RUNNER, Packer
+from torchkiln.verify.standalone import plan
+
+# Host builds are added until the artifacts weigh this much, which leaves room for the tests under 50 MB.
+_ARTIFACT_BYTES = 40 * 10**6
+_OWN_ENTRIES = (
+    plan.FILE,
+    RUNNER,
+    "README.txt",
+    "conda",
+    "index",
+    "requirements",
+    "runner",
+    "script",
+    "tests",
+)
+_OLDEST_HOST_PYTHON = "3.10"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    size: int
+    needs: dict[str, str]  # what a host must have, by artifact
+    instructions: list[str]
+
+    def show(self, *, as_json: bool) -> None:
+        if as_json:
+            report.result_json(
+                {"ok": True, "bundle": str(self.folder), "size": self.size, "needs": self.needs}
+            )
+            return
+        report.table(("artifact", "runs on a host with"), list(self.needs.items()))
+        report.result("\n".join(["", f"Wrote {self.folder} ({report.size(self.size)}).", *self.instructions]))
+
+
+def write(
+    target: Path, gate: str, dist: Path, candidates: Sequence[Candidate], script: Path | None = None
+) -> Bundle:
+    target = target.resolve()
+    if target.exists() and not (target / plan.FILE).is_file() and (target.is_file() or any(target.iterdir())):
+        raise BadInput(f"{target} is there already, and is not a bundle", "name a new or empty folder")
+    tested = choosing.each_file_once([one for one in candidates if one.cell.cuda] or candidates)
+    if len(tested) < len(choosing.each_file_once(candidates)):
+        report.info("cpu artifacts stay out of the bundle: they need no GPU host")
+    hosts = [] if script else _hosts(dist, tested)
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        packer = Packer(partial, gate)
+        if script:
+            packer.add_script(script)
+        under_test, hosting = {one.file for one in tested}, {one.file for one in hosts}
+        carried = choosing.each_file_once([*hosts, *tested])
+        for candidate in carried:
+            packer.add(candidate, under_test=candidate.file in under_test, is_host=candidate.file in hosting)
+        lacking = _carry_requirements(packer, carried)
+        packer.finish()
+        (partial / "README.txt").write_text("\n".join(_instructions(gate, ".", lacking)) + "\n")
+        size = sum(path.stat().st_size for path in partial.rglob("*") if path.is_file())
+        _replace(target, partial)
+    finally:
+        cache.remove_tree(partial)
+    needs = {candidate.file.name: _needs(candidate, hosts) for candidate in tested}
+    return Bundle(target, size, needs, _instructions(gate, target.name, lacking))
+
+
+def _hosts(dist: Path, tested: Sequence[Candidate]) -> list[Candidate]:
+    carried = {candidate.file for candidate in tested}
+    room = _ARTIFACT_BYTES - sum(file.stat().st_size for file in carried)
+    hosts: list[Candidate] = []
+    for recipe in {one.recipe.name: one.recipe for one in tested if one.cell.cuda}.values():
+        for rank, host in enumerate(choosing.possible_hosts(dist, recipe)):
+            cost = 0 if host.file in carried else host.file.stat().st_size
+            if cost <= max(room, 0) or rank == 0:
+                hosts.append(host)
+                room -= cost
+            else:
+                report.info(f"{host.file.name} is not carried as a host, to keep the bundle small")
+    return hosts
+
+
+def _carry_requirements(packer: Packer, carried: Sequence[Candidate]) -> list[str]:
+    lacking: list[str] = []
+    for name, suite in packer.plan.suites.items():
+        wheels = [one for one in carried if one.recipe.name == name and one.cell.format == "wheel"]
+        requires = {*suite.requires, *(line for one in wheels for line in one.other_requirements())}
+        # What an older Python needs serves the newer ones too.
+        python = min([_OLDEST_HOST_PYTHON, *(one.cell.python for one in wheels)], key=table.numbers)
+        lacking += requirements.carry(sorted(requires), python, packer.folder / "requirements")
+    return sorted(set(lacking))
+
+
+def _needs(candidate: Candidate, hosts: Sequence[Candidate]) -> str:
+    cell, tests = candidate.cell, candidate.recipe.test
+    if cell.cuda and not (tests.gpu_command or tests.kernels_command or tests.bench_command):
+        return "nothing: its recipe has no test.gpu-command"
+    ways = []
+    if cell.format == "wheel":
+        ways.append(f"torch {cell.label.torch} and Python {', '.join(candidate.pythons())}")
+    releases = {host.cell.label.torch for host in hosts if host.recipe.name == candidate.recipe.name}
+    if others := releases - ({cell.label.torch} if ways else set()):
+        ways.append(f"for its kernels alone, torch {', '.join(sorted(others, key=table.numbers))}")
+    return "; or, ".join(ways) or "nothing: it needs test.kernels-command, and a wheel for the host's torch"
+
+
+def _instructions(gate: str, folder: str, lacking: Sequence[str]) -> list[str]:
+    return [
+        f"On the GPU host, with a Python that has {', '.join(['torch', 'pip', *lacking])}:",
+        f"  python {shlex.quote(f'{folder}/{RUNNER}')} --out results.json",
+        "Then bring that file back:",
+        f"  torchkiln {gate} --results results.json",
+    ]
+
+
+def _replace(target: Path, fresh: Path) -> None:
+    """Swap the folders. Results that lie in an older bundle move to the new one."""
+    old = fresh.with_suffix(".old")
+    if target.exists():
+        target.rename(old)
+    fresh.rename(target)
+    if old.exists():
+        for entry in old.iterdir():
+            if entry.name not in _OWN_ENTRIES:
+                entry.rename(target / entry.name)
+        cache.remove_tree(old)

@@ -1,0 +1,40 @@
+"""An environment on this machine for testing an artifact under its own torch: one maker for each format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchkiln.errors import Failed, Unavailable
+from torchkiln.toolchain.environments import test_environment
+from torchkiln.verify.candidates import Candidate, is_torch
+
+
+@dataclass(frozen=True)
+class Prepared:
+    python: Path
+    variables: dict[str, str]  # the whole environment of the tests
+    installed: bool = False  # False leaves it to the runner, which installs with pip
+
+
+def _for_wheel(candidate: Candidate, folder: Path) -> Prepared:
+    requires = [*candidate.recipe.test.requires, *candidate.other_requirements()]
+    environment = test_environment(candidate.cell, requires, folder)
+    for pin in filter(is_torch, candidate.requirements()):
+        if not pin.specifier.contains(environment.torch, prereleases=True):
+            raise Failed(
+                f"{candidate.file.name} requires {pin}, which rules out torch {environment.torch}",
+                "build it again with torchkiln, which pins the torch release of the label",
+            )
+    return Prepared(environment.python, environment.variables)
+
+
+# Each takes the candidate and a folder that does not exist yet, and supplies `test.requires` too.
+MAKERS: dict[str, Callable[[Candidate, Path], Prepared]] = {"wheel": _for_wheel}
+
+
+def prepare(candidate: Candidate, folder: Path) -> Prepared:
+    if candidate.cell.format not in MAKERS:
+        raise Unavailable(
+            f"a {candidate.cell.format} package cannot be installed here for a test", "test it with --bundle"
+        )
+    return MAKERS[candidate.cell.format](candidate, folder)

@@ -1,0 +1,48 @@
+"""The pure-Python wheels that a bundle's tests need, for a host that has no network."""
+
+import csv
+import re
+import sys
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchkiln import report
+from torchkiln.store import cache
+from torchkiln.toolchain import layers
+
+
+def carry(requires: Sequence[str], python: str, target: Path) -> list[str]:
+    """Write wheels for `requires` and what they need under `python`. Returns the names left to the host."""
+
+    def fill(folder: Path) -> None:
+        (folder / "excludes.txt").write_text("torch\n")
+        options = ["--python", sys.executable, "--python-version", python, "--target", str(folder / "site")]
+        with report.step("fetch the tests' requirements"):
+            layers.run_uv(
+                ["pip", "install", *options, "--excludes", folder / "excludes.txt", "-r", "-"],
+                stdin="\n".join(requires),
+            )
+
+    target.mkdir(exist_ok=True)
+    if not requires:
+        return []
+    site = cache.entry("packages", cache.keyed(f"bundled-py{python}", sorted(requires)), fill) / "site"
+    left = []
+    for info in sorted(site.glob("*.dist-info")):
+        if re.search(r"^Tag: py3-none-any", (info / "WHEEL").read_text(), re.MULTILINE):
+            _repack(info, target / f"{info.stem}-py3-none-any.whl")
+        else:
+            left.append(info.stem.partition("-")[0])
+    return left
+
+
+def _repack(info: Path, wheel: Path) -> None:
+    """uv cannot download a wheel without unpacking it."""
+    with (info / "RECORD").open(newline="", encoding="utf-8") as record:
+        names = [row[0] for row in csv.reader(record) if row]
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for name in names:
+            # Scripts name this machine's Python; pip writes them again.
+            if not name.startswith(("bin/", "../")) and (info.parent / name).is_file():
+                archive.write(info.parent / name, name)
