@@ -16,7 +16,8 @@ from torchkiln.errors import BadInput, KilnError, Unavailable, from_os_error
 from torchkiln.index import tree
 from torchkiln.index.artifact import Artifact
 from torchkiln.model import Cell, Substitution
-from torchkiln.pipeline import jobs, made
+from torchkiln.pipeline import jobs
+from torchkiln.pipeline.made import Made, obtain
 from torchkiln.recipes import stage
 from torchkiln.recipes.schema import Recipe
 from torchkiln.store import hashing
@@ -26,7 +27,7 @@ from torchkiln.store import hashing
 class Outcome:
     job: Job
     planned: Planned | None = None
-    made: made.Made | None = None
+    made: Made | None = None
     artifact: Artifact | None = None
     error: KilnError | None = None
     reused: bool = False
@@ -99,7 +100,7 @@ class _Run:
         assert planned
         for substitution in planned.substitutions:
             report.info(f"substitution: {substitution}")
-        file, outcome.made, outcome.reused = made.obtain(job, planned)
+        file, outcome.made, outcome.reused = obtain(job, planned)
         self._allow(outcome.made.record.substitutions)
         self._claim(file.name, job.cell)
         results = []
