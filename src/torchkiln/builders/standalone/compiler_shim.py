@@ -105,9 +105,9 @@ def _compile(config: dict[str, Any], command: list[str], source: str, kind: str,
 def _wait_for_room(pool: dict[str, Any], memory: int) -> list[IO[str]]:
     """Take one core and some units of memory, each a locked file. The queue keeps big jobs from starving."""
     folder = Path(pool["folder"])
+    core = _take(folder, "core", pool["cores"], 1)
     with (folder / "queue").open("a") as queue:
         fcntl.flock(queue, fcntl.LOCK_EX)
-        core = _take(folder, "core", pool["cores"], 1)
         return core + _take(folder, "memory", pool["memory"], min(memory, pool["memory"]))
 
 
@@ -149,7 +149,7 @@ def heaviest_header(preprocessed: str, project: str) -> tuple[str | None, float]
         elif stack[-1] or os.path.realpath(marker.group(1)).startswith(project):
             stack.append(stack[-1])
         else:
-            stack.append(marker.group(1).rpartition("/include/")[2])
+            stack.append(marker.group(1).rpartition("include/")[2])
     total = sum(weights.values()) or 1
     weights[None] = 0
     header = max(weights, key=lambda name: weights[name])
