@@ -4,7 +4,10 @@ import json
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Literal
+
+from packaging.version import InvalidVersion, Version
 
 from torchkiln import report
 from torchkiln.errors import BadInput
@@ -166,6 +169,15 @@ def vouchers(entries: Sequence[Entry]) -> dict[str, Entry]:
 def lacks_tests(entry: Entry, voucher: Entry) -> bool:
     """Whether a CUDA artifact falls short of the level that its recipe requires."""
     return entry.variant != CPU and evidence.rank(voucher.level) < evidence.rank(entry.require)
+
+
+@cache
+def version_order(version: str) -> tuple[Version, str]:
+    """conda admits versions that Python does not; they sort first."""
+    try:
+        return Version(version), version
+    except InvalidVersion:
+        return Version("0"), version
 
 
 def _salvage(content: bytes) -> tuple[Entry, ...]:

@@ -28,6 +28,11 @@ def is_artifact(path: str) -> bool:
     return _ARTIFACT.fullmatch(path) is not None
 
 
+def is_inside(path: str) -> bool:
+    """Whether a path is the tree's business. Its root may hold other things too."""
+    return path in (CATALOGUE, PAGE, TABLE) or path.startswith(("whl/", f"{CHANNEL}/"))
+
+
 def file_name(path: str) -> str:
     return path.rpartition("/")[2]
 
@@ -55,3 +60,10 @@ def listing(root: Path) -> set[str]:
                 else:
                     found.add(f"{folder}/{entry.name}")
     return found
+
+
+def remove_partial_files(root: Path) -> None:
+    """Clear away the writes that a kill cut short. The caller holds the folder's lock."""
+    for pattern in ("", "whl/**/", f"{CHANNEL}/**/"):
+        for leftover in root.glob(f"{pattern}.*.partial"):
+            leftover.unlink()

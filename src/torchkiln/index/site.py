@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 
 import jinja2
-from packaging.version import InvalidVersion, Version
 
 from torchkiln import report
 from torchkiln.index import catalogue, evidence, instructions, layout
-from torchkiln.index.catalogue import Entry, Pace
+from torchkiln.index.catalogue import Entry, Pace, version_order
 from torchkiln.index.instructions import Step
 from torchkiln.variants import table
 
@@ -121,15 +120,6 @@ def _age(entry: Entry) -> tuple[object, ...]:
     cuda = 0 if entry.variant == table.CPU else int(entry.variant[2:])
     wheel = entry.format == "wheel"
     return wheel, table.numbers(entry.torch), cuda, version_order(entry.public_version), entry.build_number
-
-
-@cache
-def version_order(version: str) -> tuple[Version, str]:
-    """conda admits versions that Python does not; they sort first."""
-    try:
-        return Version(version), version
-    except InvalidVersion:
-        return Version("0"), version
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -96,9 +96,10 @@ class Change:
 
     def _is_described(self, description: Description) -> bool:
         target = self.dist / description.path
-        if description.format == "wheel" and not _beside(target, layout.METADATA).is_file():
-            return False
         try:
+            served = description.metadata_sha256
+            if served and file_sha256(_beside(target, layout.METADATA)) != served:
+                return False
             known = read_artifact(description.path, Presence((), False), _reader(self.dist))
         except (FileNotFoundError, BadInput):
             return False
@@ -118,8 +119,7 @@ def changing(dist: Path) -> Iterator[Change]:
             pages.refuse_foreign(layout.listing(dist), _reader(dist), str(dist))
         change = Change(dist)
         if (dist / _UNFINISHED).exists():
-            for leftover in dist.rglob(".*.partial"):
-                leftover.unlink()
+            layout.remove_partial_files(dist)
             change.rescan()
         try:
             yield change
@@ -129,6 +129,11 @@ def changing(dist: Path) -> Iterator[Change]:
                 _write_pages(dist, change.touched)
             raise
         _write_pages(dist, change.touched)
+
+
+def frozen(dist: Path) -> AbstractContextManager[object]:
+    """Keep builds from changing the tree for a block."""
+    return locks.locked(dist, shared=True) if dist.is_dir() else nullcontext()
 
 
 def add(
@@ -159,9 +164,7 @@ def add_speed(dist: Path, results: Iterable[SpeedResult]) -> None:
 
 def artifacts(dist: Path) -> list[Artifact]:
     """Every artifact, yanked ones too, by path. A missing folder has none."""
-    if not dist.is_dir():
-        return []
-    with locks.locked(dist, shared=True):
+    with frozen(dist):
         found = present(layout.listing(dist))
         return [read_artifact(path, presence, _reader(dist)) for path, presence in found.items()]
 

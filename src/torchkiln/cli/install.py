@@ -1,0 +1,85 @@
+"""`torchkiln install`."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+
+from torchkiln import report
+from torchkiln.errors import Failed
+from torchkiln.index import published
+from torchkiln.install import choose, installers, plan
+from torchkiln.install.choose import Verdict
+from torchkiln.variants import spelling
+
+_SHOWN = 60
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="a package, or one with versions such as NAME==1.2")
+    parser.add_argument("--index", required=True, metavar="ROOT", help="the index's URL or folder")
+    parser.add_argument(
+        "--interpreter", metavar="EXE", help="the environment's python (default: the active one)"
+    )
+    parser.add_argument("--variant", metavar="V", help="take this variant, though torch has another")
+    parser.add_argument(
+        "--installer",
+        choices=installers.NAMES,
+        default="auto",
+        help="auto is pip where there is one, else uv",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="choose and explain, and change nothing")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    request, root = plan.parse_request(args.name), published.root_of(args.index)
+    variant = None if args.variant is None else spelling.variant(args.variant)
+    interpreter = plan.target_interpreter(args.interpreter)
+    entries = plan.builds(request.name, root)
+    machine = plan.look_at(interpreter, entries, root)
+    verdicts = choose.judge(entries, machine, request.specifier, variant)
+    entry = verdicts[0].entry
+    if verdicts[0].objections:
+        return _refuse(plan.nothing_fits(verdicts, machine), verdicts, as_json=args.json)
+    if entry.format == "conda":
+        raise plan.leave_to_conda(entry, root)
+
+    reasons = choose.reasons(entry, machine)
+    commands = installers.commands(entry, root, interpreter, machine.torch, args.installer)
+    say = report.info if args.json else report.result
+    say(f"{interpreter.executable}: {plan.describe(machine)}")
+    say("\n  ".join([f"chose {entry.file}", *reasons]))
+    for command in commands:
+        say(f"$ {shlex.join(command)}")
+        if not args.dry_run:
+            with report.step(f"install {entry.name}"):
+                installers.run(command)
+    say("dry run: nothing was changed" if args.dry_run else f"installed {entry.name} {entry.version}")
+    if args.json:
+        report.result_json(
+            {
+                "ok": True,
+                "dry_run": args.dry_run,
+                "chosen": {"path": entry.path, "version": entry.version, "reasons": reasons},
+                "commands": [[report.redact(word) for word in command] for command in commands],
+                "rejected": _rejected(verdicts),
+            }
+        )
+    return 0
+
+
+def _refuse(failure: Failed, verdicts: Sequence[Verdict], *, as_json: bool) -> int:
+    if as_json:
+        fields = {"ok": False, "error": failure.message, "fix": failure.fix, "rejected": _rejected(verdicts)}
+        report.result_json(fields)
+    else:
+        rows = [(verdict.entry.file, "; ".join(verdict.objections)) for verdict in verdicts[:_SHOWN]]
+        report.table(("build", "why not"), rows)
+        if len(verdicts) > _SHOWN:
+            report.result(f"and {len(verdicts) - _SHOWN} more, which --json lists")
+    report.error(failure)
+    return failure.exit_code
+
+
+def _rejected(verdicts: Sequence[Verdict]) -> list[dict[str, object]]:
+    return [{"path": one.entry.path, "reasons": one.objections} for one in verdicts if one.objections]

@@ -1,0 +1,56 @@
+"""Run pip or uv for one chosen wheel, in a way that cannot bring another torch."""
+
+import shlex
+
+from torchkiln import process, report, settings
+from torchkiln.errors import Failed, Unavailable
+from torchkiln.host.interpreter import Interpreter
+from torchkiln.host.torch_install import Torch
+from torchkiln.index import instructions
+from torchkiln.index.catalogue import Entry
+from torchkiln.install import choose
+from torchkiln.toolchain import tools
+
+NAMES = ("auto", "pip", "uv")
+
+
+def commands(
+    entry: Entry, root: str, interpreter: Interpreter, torch: Torch, installer: str
+) -> list[list[str]]:
+    install = [
+        *_front(interpreter, installer),
+        *instructions.pip_arguments(entry, instructions.page_of(entry, root)),
+    ]
+    # A build's number is no part of its version, so only a reinstall moves to a newer one.
+    alone = [*install, "--no-index", "--no-deps", "--force-reinstall"]
+    if all(map(choose.is_torch, choose.requirements(entry))):
+        return [alone]
+    # With its wheels ruled out, the installed torch is the only one that can meet the pin.
+    resolved = [*install, f"torch=={torch.version.partition('+')[0]}", "--no-binary", "torch"]
+    return [resolved, alone] if entry.build_number else [resolved]
+
+
+def run(command: list[str]) -> None:
+    done = process.run(command, env=settings.environment(), check=False)
+    if done.status == 0:
+        report.info(done.tail(3))
+    elif "externally managed" in done.output.lower().replace("-", " "):
+        raise Unavailable(
+            "that Python belongs to the system, and refuses installs",
+            "install torch into a virtual environment, and name it with --interpreter",
+        )
+    else:
+        raise Failed(
+            f"the installer failed, and torch is as it was:\n$ {shlex.join(command)}\n{done.tail()}",
+            "if a requirement needs another torch, install a version of it that fits this one first",
+        )
+
+
+def _front(interpreter: Interpreter, installer: str) -> list[str]:
+    """pip comes first, for it knows the user's mirrors. A uv environment has none."""
+    has_pip = any((site / "pip").is_dir() for site in interpreter.site_packages)
+    if installer == "pip" and not has_pip:
+        raise Unavailable(f"{interpreter.executable} has no pip", "use --installer uv")
+    if installer != "uv" and has_pip:
+        return [str(interpreter.executable), "-m", "pip", "install"]
+    return [str(tools.uv()), "pip", "install", "--python", str(interpreter.executable)]

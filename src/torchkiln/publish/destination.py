@@ -1,0 +1,30 @@
+"""From what the user typed to a target."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torchkiln.errors import BadInput
+from torchkiln.index.instructions import local_folder
+from torchkiln.publish.folder import FolderTarget
+from torchkiln.publish.git import GitTarget
+from torchkiln.publish.s3 import S3Target
+from torchkiln.publish.target import Target
+from torchkiln.store import cache
+
+HELP = "a folder, s3://BUCKET/PREFIX, or git+URL#BRANCH[:FOLDER] (the branch defaults to gh-pages)"
+_GIT = re.compile(r"git\+.*|(?:git|ssh)://.*|\w[\w.-]*@[\w.-]+:.*|.*\.git/?(?:#.*)?", re.DOTALL)
+
+
+@contextmanager
+def opened(destination: str, *, single_publisher: bool = False) -> Iterator[Target]:
+    text = destination.strip()
+    if text.lower().startswith("s3://"):
+        yield S3Target(text, single_publisher=single_publisher)
+    elif _GIT.fullmatch(text):
+        with cache.workspace() as scratch:
+            yield GitTarget(text, scratch)
+    elif text and not re.match(r"(?i)(?!file:)\w+:", text) and (folder := local_folder(text)):
+        yield FolderTarget(folder)
+    else:
+        raise BadInput(f"cannot publish to {destination!r}", f"name {HELP}")

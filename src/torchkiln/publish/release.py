@@ -1,0 +1,156 @@
+"""Publish and yank: files first and pages last, again from the start when another publisher gets between."""
+
+import difflib
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import unquote
+
+from torchkiln import report
+from torchkiln.errors import BadInput, Unavailable
+from torchkiln.index import catalogue, layout, pages, tree
+from torchkiln.index.artifact import Artifact, Yank, encode, present, result_name
+from torchkiln.publish import signoff
+from torchkiln.publish.plan import Item, Planner
+from torchkiln.publish.target import Conflict, Target, Upload
+
+_T = TypeVar("_T")
+_ATTEMPTS = 30
+
+
+def publish(
+    dist: Path,
+    target: Target,
+    *,
+    only: Sequence[str] = (),
+    size_limit: int | None = None,
+    allow_untested: bool = False,
+    dry_run: bool = False,
+) -> list[Item]:
+    planner = Planner(dist, target, size_limit or target.size_limit, allow_untested)
+
+    def attempt(listing: Mapping[str, str]) -> list[Item]:
+        items = planner.plan(artifacts, listing)
+        if not dry_run:
+            target.prepare()
+            _upload_all(dist, target, items, listing)
+            _write_pages(target, listing)
+            target.commit(_describe([item.artifact for item in items if item.action == "new"]))
+        return items
+
+    with tree.frozen(dist):
+        artifacts = _select(tree.artifacts(dist), only, dist)
+        return _until_settled(target, attempt)
+
+
+def yank(target: Target, files: Sequence[str], *, reason: str = "", dry_run: bool = False) -> list[str]:
+    """Take files off every page. They stay where they are, so a link with a hash still works."""
+
+    def attempt(listing: Mapping[str, str]) -> list[str]:
+        published = list(present(listing))
+        paths = list(dict.fromkeys(_find(file, published) for file in files))
+        if not dry_run:
+            target.prepare()
+            for path in paths:
+                if path + layout.YANKED not in listing:
+                    target.create(path + layout.YANKED, encode(Yank(reason)))
+            _write_pages(target, listing)
+            target.commit(f"Yank {', '.join(map(layout.file_name, paths))}")
+        return paths
+
+    return _until_settled(target, attempt)
+
+
+def _until_settled(target: Target, attempt: Callable[[Mapping[str, str]], _T]) -> _T:
+    for number in range(_ATTEMPTS):
+        target.refresh()
+        listing = target.listing()
+        if layout.CATALOGUE not in listing:
+            pages.refuse_foreign(listing, target.read, "the destination")
+        try:
+            return attempt(listing)
+        except Conflict:
+            report.info("another publisher is at work; merging with its changes")
+            time.sleep(random.uniform(0, min(0.2 * 2**number, 5)))
+    raise Unavailable(f"the destination changed during each of {_ATTEMPTS} attempts", "run this again later")
+
+
+def _upload_all(dist: Path, target: Target, items: Sequence[Item], listing: Mapping[str, str]) -> None:
+    due = [item for item in items if item.action in ("new", "results")]
+    if not due:
+        return
+    total = sum(item.artifact.size for item in due if item.action == "new")
+    with report.step(f"copy {len(due)} of {len(items)} ({report.size(total)})", total or None) as advance:
+
+        def upload(item: Item) -> None:
+            _upload(dist, target, item.artifact, listing)
+            advance(item.artifact.size if item.action == "new" else 0)
+
+        pool = ThreadPoolExecutor(target.parallel_writes)
+        try:
+            list(pool.map(upload, due))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _upload(dist: Path, target: Target, artifact: Artifact, listing: Mapping[str, str]) -> None:
+    path = artifact.path
+    # The file claims the name, so of two publishers with different bytes only one goes on.
+    is_taken = path not in listing and not target.create(path, Upload(dist / path, artifact.sha256))
+    if is_taken and (theirs := target.sha256(path)) != artifact.sha256:
+        raise signoff.refuse([signoff.other_bytes(artifact.file, artifact.sha256, theirs)])
+    beside = {f"{layout.RESULTS}/{result_name(result)}": encode(result) for result in artifact.evidence}
+    if artifact.metadata_sha256 and path + layout.METADATA not in listing:
+        beside[layout.METADATA] = (dist / (path + layout.METADATA)).read_bytes()
+    # Last, since any publisher puts a described file on the pages.
+    beside[layout.DESCRIPTION] = (dist / (path + layout.DESCRIPTION)).read_bytes()
+    for suffix, content in beside.items():
+        if path + suffix not in listing:
+            target.create(path + suffix, content)
+
+
+def _write_pages(target: Target, versions: Mapping[str, str]) -> None:
+    """`versions` were read before the listing below, so no page is ever replaced from an older view."""
+    entries = catalogue.current(target.listing(), target.read)
+    for path, content in target.spread(pages.render(entries)).items():
+        version = versions.get(path)
+        if version is None or not target.holds(version, content):
+            target.replace(path, content, version)
+
+
+def _select(artifacts: list[Artifact], patterns: Sequence[str], dist: Path) -> list[Artifact]:
+    if not artifacts:
+        raise BadInput(f"{dist} holds no artifact", "build one first, or name the output tree with --dist")
+    chosen: dict[str, Artifact] = {}
+    for pattern in patterns or ("*",):
+        matches = [
+            one for one in artifacts if fnmatchcase(one.file, pattern) or fnmatchcase(one.path, pattern)
+        ]
+        if not matches:
+            raise BadInput(
+                f"--only {pattern!r} matches nothing in {dist}", "write it like '*cu116*' or '*.conda'"
+            )
+        chosen |= {one.path: one for one in matches}
+    return list(chosen.values())
+
+
+def _find(file: str, published: list[str]) -> str:
+    """`file` is a name, or a path or URL that ends with one."""
+    wanted = unquote(file.strip().partition("#")[0])
+    names = {layout.file_name(path): path for path in published}
+    if layout.file_name(wanted) in names:
+        return next((path for path in published if wanted.endswith(path)), names[layout.file_name(wanted)])
+    near = difflib.get_close_matches(layout.file_name(wanted), names, n=1)
+    raise BadInput(
+        f"{file} is not published there",
+        f"did you mean {near[0]}?" if near else f"the destination's {layout.TABLE} lists its files",
+    )
+
+
+def _describe(new: list[Artifact]) -> str:
+    releases = dict.fromkeys(f"{one.name} {one.version.partition('+')[0]}" for one in new)
+    return f"Publish {', '.join(releases)}"[:200] if new else "Update results and pages"
