@@ -126,7 +126,7 @@ def _coverage(case: Case, where: str, codes: Sequence[DeviceCode]) -> Iterator[F
             "ptx-only-arch",
             "error" if case.ours and _can_emit_cubins(case) else "warning",
             where,
-            f"has PTX but no cubin for arch {', '.join(compiled_late)}, so the driver compiles it at first use",
+            f"has PTX but no cubin for arch {', '.join(compiled_late)}, so the driver must compile it",
             fix
             if _can_emit_cubins(case)
             else "this NVRTC emits only PTX: give --cuda-home an nvcc for cubins",

@@ -31,25 +31,26 @@ def abi_name(cxx11: bool) -> str:
 
 def too_new(case: Case, glibc: str, whose: str, *, glibc_alone: bool = False) -> Iterator[Finding]:
     """`glibc_alone` leaves out libstdc++, whose version need not follow glibc's on a given machine."""
+    harmless = {}
     for file in case.contents.binaries:
         needs = manylinux.needs(file.elf) if file.elf else {}
         if glibc_alone or case.contents.kind == "conda":
             needs = {version: first for version, first in needs.items() if version.startswith("GLIBC_")}
-        late = sorted(
-            (v for v in needs if numbers(needs[v]) > numbers(glibc)), key=lambda v: numbers(needs[v])
-        )
-        if late:
-            needed = needs[late[-1]]
-            # torch 1.x and its companions are tagged manylinux1, yet no torch runs below glibc 2.17.
-            harmless = numbers(needed) <= numbers(manylinux.OLDEST)
-            yield Finding(
-                "glibc-too-new",
-                "warning" if harmless else "error",
-                file.path,
-                f"needs {some(late[::-1], 3)}, which takes a system with glibc {needed}, but {whose} {glibc}"
-                + (" (harmless: torch itself needs 2.17)" if harmless else ""),
-                f"build it in a manylinux image or against an older sysroot, or declare glibc {needed}",
-            )
+        late = [version for version in needs if numbers(needs[version]) > numbers(glibc)]
+        if not late:
+            continue
+        late.sort(key=lambda version: (numbers(needs[version]), version), reverse=True)
+        needed = needs[late[0]]
+        message = f"needs {some(late, 3)}, so a system with glibc {needed}, but {whose} {glibc}"
+        fix = f"build it in a manylinux image or against an older sysroot, or declare glibc {needed}"
+        # torch 1.x and its companions are tagged manylinux1, yet no torch runs below glibc 2.17.
+        if (case.uses_torch or case.is_torch) and numbers(needed) <= numbers(manylinux.OLDEST):
+            message += f" (harmless, as torch itself needs {manylinux.OLDEST})"
+            harmless[numbers(needed)] = Finding("glibc-too-new", "warning", file.path, message, fix)
+        else:
+            yield Finding("glibc-too-new", "error", file.path, message, fix)
+    if harmless:
+        yield harmless[max(harmless)]
 
 
 def _names(case: Case, metadata: Metadata) -> Iterator[tuple[str, str]]:
@@ -134,13 +135,12 @@ def _loose_pin(case: Case) -> Iterator[Finding]:
 
 def _abi(case: Case) -> Iterator[Finding]:
     torch, record = case.target.torch, case.record
+    release = case.promise.torch or case.promise.pin.only
     witnesses = [
-        (f"the installed torch {torch.version} has", torch.cxx11_abi) if torch else ("", None),
+        (f"the installed torch {torch.version} has", torch.cxx11_abi)
+        if torch
+        else (f"torch {release or 'for ' + case.promise.cuda_name} has", case.promise.cxx11_abi),
         ("its label says", case.promise.label.cxx11_abi),
-        (
-            f"torch {case.promise.torch or case.promise.pin.only or ''} has",
-            None if torch else case.promise.cxx11_abi,
-        ),
         ("its build record says", record.cxx11_abi if record else None),
     ]
     for file, elf in case.libraries:
@@ -152,7 +152,7 @@ def _abi(case: Case) -> Iterator[Finding]:
                     "abi-mismatch",
                     "error",
                     file.path,
-                    f"uses {abi_name(elf.cxx11_abi)}, but {witness.replace('  ', ' ')} {abi_name(expected)}",
+                    f"uses {abi_name(elf.cxx11_abi)}, but {witness} {abi_name(expected)}",
                     f"take the build for that torch, or compile with -D_GLIBCXX_USE_CXX11_ABI={expected:d}",
                 )
                 break

@@ -1,12 +1,12 @@
 """Which GPUs, and which drivers, can run a set of device images."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from dataclasses import dataclass, replace
 
+from torchkiln.binary.contents import File
 from torchkiln.binary.device import DeviceCode
 from torchkiln.variants import archs, table
 
-How = Literal["cubin", "ptx"]
 # The archs of desktop and server GPUs. Jetson boards are not x86-64.
 GPUS = {
     "3.5": "Tesla K40",
@@ -25,6 +25,44 @@ GPUS = {
     "10.3": "B300",
     "12.0": "RTX 50",
 }
+
+
+@dataclass(frozen=True)
+class Support:
+    """How one GPU runs a package."""
+
+    arch: str
+    gpus: str
+    by: str | None  # the images that it runs, or None
+    jit: bool = False  # they are PTX, which the driver compiles at first use
+    cuda: str | None = None  # what the driver must support
+    driver: str | None = None
+    partial: bool = False  # most of the kernels are not built for it
+
+
+def supports(files: Sequence[File]) -> list[Support]:
+    """For each known GPU, and each other arch that the files name."""
+    codes = [code for file in files for code in file.kernels]
+    named = {f"{code.capability[0]}.{code.capability[1]}" for code in codes}
+    return [support(files, gpu) for gpu in sorted({*GPUS, *named}, key=archs.capability)] if codes else []
+
+
+def support(files: Sequence[File], gpu: str, whole: Sequence[File] | None = None) -> Support:
+    """`whole` is the package before images were taken out of it."""
+    # Each source file gives one image an arch. An arch with far fewer than the others came with
+    # a static library or a few special kernels, and does not make the package run there.
+    sources = sum(max((code.images for code in group), default=0) for group in _groups(whole or files))
+    served, chosen = 0, []
+    for group in _groups(files):
+        fitting = [code for code in group if fits(code, gpu)]
+        most = max((code.images for code in fitting), default=0)
+        served += most
+        chosen += filter(None, [best((code for code in fitting if 2 * code.images > most), gpu)])
+    if not chosen:
+        return Support(gpu, GPUS.get(gpu, ""), None)
+    main = max(chosen, key=lambda code: code.bytes)
+    by = (main.arch, main.kind == "ptx", cuda_needed(main), driver_needed(main))
+    return Support(gpu, GPUS.get(gpu, ""), *by, partial=2 * served < sources)
 
 
 def fits(code: DeviceCode, gpu: str) -> bool:
@@ -78,3 +116,18 @@ def compilers(codes: Sequence[DeviceCode]) -> list[str]:
 def listing(codes: Iterable[DeviceCode]) -> str:
     ordered = sorted((code for code in codes if code.has_code), key=lambda code: (code.kind, code.capability))
     return ", ".join(dict.fromkeys(code.arch for code in ordered)) or "none"
+
+
+def _groups(files: Sequence[File]) -> list[Sequence[DeviceCode]]:
+    """Each library's images, and those of all the data files together."""
+    loose = _merged(code for file in files if not file.elf for code in file.kernels)
+    return [*(file.kernels for file in files if file.elf), loose]
+
+
+def _merged(codes: Iterable[DeviceCode]) -> list[DeviceCode]:
+    merged: dict[str, DeviceCode] = {}
+    for code in codes:
+        earlier = merged.get(code.arch)
+        images, size = (earlier.images, earlier.bytes) if earlier else (0, 0)
+        merged[code.arch] = replace(code, images=images + code.images, bytes=size + code.bytes)
+    return list(merged.values())

@@ -74,7 +74,7 @@ def _links(case: Case, file: File, elf: Elf) -> _Links:
     for name in elf.needed:
         if name in case.inside or names.is_system(name):
             continue
-        path = case.target.find(name) or case.target.by_rpath(name, file.path, elf)
+        path = case.target.find(name) or case.target.by_rpath(name, file.path, elf, case.contents.root)
         if path and _only_in_sibling(case, name):
             links.missing.append(name)
         elif path:

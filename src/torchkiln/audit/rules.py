@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from torchkiln.audit import device_rules, label_rules, link_rules, resolve_rules
@@ -12,7 +13,7 @@ from torchkiln.binary.contents import Contents
 from torchkiln.model import Finding
 
 _BACKEND = re.compile(r"(?:cuda|cu|rocm|xpu)?\d+")
-_PER_BACKEND = ("wrong-cuda", "unresolved-symbol")
+_PER_BACKEND = ("wrong-cuda", "unresolved-symbol", "glibc-too-new")
 
 
 def check(
@@ -42,4 +43,10 @@ def _without_spare_backends(case: Case, findings: list[Finding]) -> list[Finding
     """Of `libx_cuda118.so` and `libx_cuda124.so` a package loads one, so one that fits is enough."""
     faulty = {finding.path for finding in findings if finding.code in _PER_BACKEND}
     served = {_BACKEND.sub("#", file.path) for file, _ in case.libraries if file.path not in faulty}
-    return [f for f in findings if f.code not in _PER_BACKEND or _BACKEND.sub("#", f.path) not in served]
+    kept = []
+    for finding in findings:
+        if finding.code not in _PER_BACKEND or _BACKEND.sub("#", finding.path) not in served:
+            kept.append(finding)
+        elif finding.code == "glibc-too-new":
+            kept.append(replace(finding, severity="warning"))
+    return kept

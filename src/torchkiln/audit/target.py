@@ -32,11 +32,11 @@ class Target:
                 found for name in load(path).needed if (found := self.find(name)) and found not in queue
             ]
 
-    def by_rpath(self, name: str, member: str, elf: Elf) -> Path | None:
-        """Where the RPATH of `member` finds a library once it is installed: in another package, say."""
-        inside = member.rpartition("site-packages/")[2]
-        for site in self.sites:
-            origin = (site / inside).parent
+    def by_rpath(self, name: str, member: str, elf: Elf, root: Path | None) -> Path | None:
+        """Where the RPATH of `member` finds a library where it lies under `root`, or once installed."""
+        places = [root / member] if root else []
+        places += [site / member.rpartition("site-packages/")[2] for site in self.sites]
+        for origin in (place.parent for place in places):
             for entry in elf.rpath:
                 folder = entry.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", str(origin))
                 with suppress(OSError, ValueError, RuntimeError):
@@ -53,7 +53,7 @@ class Target:
         for folder in folders:
             for path in sorted(folder.glob("*.so*")):
                 index.setdefault(path.name, path)
-                # The loader takes a library that is already loaded under its SONAME, whatever its file's name.
+                # The loader knows a loaded library by its SONAME, whatever its file's name.
                 if names.unhashed(path.name) != path.name and (soname := load(path).soname):
                     index.setdefault(soname, path)
         return index
