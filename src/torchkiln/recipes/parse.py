@@ -73,7 +73,7 @@ def parse(
         conda_channels=top.table("conda", ("channels",)).texts("channels") or ("conda-forge",),
         index_url=publish.text("index-url"),
         publish_require=_level(publish),
-        recorded=_recorded(name, origin, build),
+        recorded={**_recorded(name, origin, build), "publish": {"require": _level(publish)}},
     )
 
 
