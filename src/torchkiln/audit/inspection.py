@@ -41,7 +41,7 @@ def verdict(binary: Fields) -> str:
     verdicts = {
         "module": "keep: Python imports it",
         "linked": f"keep: linked by {linked}",
-        "named": f"needed for some uses: nothing links it, but {named} may load it at run time",
+        "named": f"probably keep: not linked, but named in {named}, so loaded at run time",
         "program": "a program: nothing links it, so only what runs it needs it",
         "unreferenced": "nothing here links or names it: test without it, then delete it",
     }

@@ -4,6 +4,7 @@ The tables are unpacked in bulk: a general ELF library takes seconds on libtorch
 """
 
 import hashlib
+import re
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from torchkiln.binary import mangling
 from torchkiln.binary.view import Damaged, View, opened
 from torchkiln.errors import BadInput
+from torchkiln.variants.table import numbers
 
 MAGIC = b"\x7fELF"
 HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
@@ -30,6 +32,8 @@ _NEEDED, _HASH, _STRTAB, _SYMTAB, _STRSZ, _SONAME, _RPATH, _RUNPATH = 1, 4, 5, 6
 _GNU_HASH, _VERSYM, _VERNEED = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFE
 _LOCAL, _WEAK = 0, 2
 _MAX_VERSIONS = 0x8000
+_COMPILER = re.compile(r"(GCC|clang|rustc)(?:: \([^)\0]*\)| version) (\d{1,3}(?:\.\d{1,3})+)", re.ASCII)
+_GLIBC = re.compile(r"GLIBC_(\d{1,3}(?:\.\d{1,3})+)", re.ASCII)
 
 
 class Section(NamedTuple):
@@ -63,7 +67,7 @@ class Elf:
     versions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # asked of each library
     bound_to: Mapping[str, str] = field(default_factory=dict)  # the library of each versioned symbol
     sections: tuple[Section, ...] = ()
-    compilers: tuple[str, ...] = ()  # from .comment
+    compilers: tuple[str, ...] = ()  # such as "gcc 11.2.0", oldest first
     executable_stack: bool = False
     is_program: bool = False
     is_shared: bool = False
@@ -71,15 +75,8 @@ class Elf:
     @property
     def glibc(self) -> str | None:
         """The newest GLIBC symbol version that it asks for."""
-        asked = [
-            tuple(map(int, parts))
-            for names in self.versions.values()
-            for name in names
-            if name.startswith("GLIBC_")
-            and all(part.isdecimal() and len(part) < 9 for part in name[6:].split("."))
-            and (parts := name[6:].split("."))
-        ]
-        return ".".join(map(str, max(asked))) if asked else None
+        asked = (_GLIBC.fullmatch(name) for names in self.versions.values() for name in names)
+        return max((match[1] for match in asked if match), key=numbers, default=None)
 
     @cached_property
     def cxx11_abi(self) -> bool | None:
@@ -127,7 +124,7 @@ def parse(view: View, *, symbols: bool = True) -> Elf | None:
     elf = Elf(
         machine=_MACHINES[machine],
         sections=found,
-        compilers=tuple(dict.fromkeys(filter(None, comment.decode(errors="replace").split("\0")))),
+        compilers=_compilers(comment.decode(errors="replace")),
         executable_stack=any(s.kind == _PT_GNU_STACK and s.flags & 1 for s in segments),
         is_program=is_program,
         is_shared=kind == 3,
@@ -156,6 +153,11 @@ def sections(view: View, base: int = 0) -> tuple[Section, ...]:
         stored = 0 if kind == _SHT_NOBITS or base + offset + size > view.size else size
         found.append(Section(names.at(name), kind, flags, base + offset, stored))
     return tuple(found)
+
+
+def _compilers(comment: str) -> tuple[str, ...]:
+    found = sorted(set(_COMPILER.findall(comment)), key=lambda pair: (pair[0], numbers(pair[1])))
+    return tuple(f"{name.lower()} {version}" for name, version in found)
 
 
 class _Strings:

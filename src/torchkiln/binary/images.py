@@ -16,6 +16,7 @@ _EM_CUDA = 190
 # Up to this ABI version the ELF header holds the toolkit's version, and the arch is the flags' low byte.
 _OLD_ABI = 7
 _OLD_ABI_SPECIFIC = 0x800
+_FIRST_SPECIFIC_ARCH = 90
 _RELEASE = re.compile(rb"Cuda compilation tools, release (\d{1,2}\.\d)")
 # The PTX ISA's versions count along with CUDA's from 7.0 (CUDA 11.0), but for these.
 _ISA_EXCEPTIONS = {
@@ -61,7 +62,8 @@ def cubin(view: View, offset: int) -> Image:
     if not sections:
         raise Damaged("a cubin has no sections")
     if ident[8] <= _OLD_ABI:
-        number, suffix = flags & 0xFF, "a" * bool(flags & _OLD_ABI_SPECIFIC)
+        number = flags & 0xFF
+        suffix = "a" if flags & _OLD_ABI_SPECIFIC and number >= _FIRST_SPECIFIC_ARCH else ""
         compiler = f"{version // 10}.{version % 10}" if 50 <= version < 1000 else None
     else:
         number = flags >> 8 & 0xFF

@@ -3,7 +3,8 @@
 import csv
 import json
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,11 +44,27 @@ class Distribution:
 
     def libraries(self) -> Iterator[tuple[str, elf.Elf]]:
         """Its shared libraries, without their symbols. One that cannot be read is passed over."""
-        names = [name for name in self.paths if ".so" in name and contents.LIBRARY_NAME.search(name)]
-        for member in contents.on_disk(self.info.parent, names):
+        for name, path in self._library_files():
             with suppress(BadInput, OSError):
-                if member.on_disk and (library := elf.read_elf(member.on_disk, symbols=False)):
-                    yield member.name, library
+                if library := elf.read_elf(path, symbols=False):
+                    yield name, library
+
+    def links_any(self, wanted: Callable[[str], bool]) -> bool:
+        """Whether one of its libraries links such a name. A damaged one is judged by the names in its start."""
+        for _, path in self._library_files():
+            try:
+                library = elf.read_elf(path, symbols=False)
+                needed = library.needed if library else ()
+            except BadInput:
+                with path.open("rb") as file:
+                    needed = tuple(
+                        name.decode() for name in re.findall(rb"lib\w{1,40}\.so", file.read(1 << 22))
+                    )
+            except OSError:
+                continue
+            if any(map(wanted, needed)):
+                return True
+        return False
 
     def read(self, *, mentions: bool = False) -> contents.Contents:
         site = self.info.parent
@@ -60,6 +77,10 @@ class Distribution:
             metadata=metadata,
             mentions=mentions,
         )
+
+    def _library_files(self) -> Iterator[tuple[str, Path]]:
+        names = [name for name in self.paths if ".so" in name and contents.LIBRARY_NAME.search(name)]
+        return ((m.name, m.on_disk) for m in contents.on_disk(self.info.parent, names) if m.on_disk)
 
     def _metadata(self) -> package.Metadata:
         folder = f"{self.info.stem}.dist-info"

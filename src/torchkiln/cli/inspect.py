@@ -146,7 +146,7 @@ def _show_binary(binary: Fields) -> None:
             f"{code['arch']} {report.size(code['bytes'])}" + ("" if code["has_code"] else " (no kernel)")
             for code in binary["device_code"]
         ],
-        "built by": cuda + binary["host_compilers"][-2:],
+        "built by": cuda + binary["host_compilers"],
         "needs": [name for name in binary["needed"] if not names.is_system(name) or names.is_openmp(name)],
         "system": [f"glibc {binary['glibc']}" if binary["glibc"] else "", abi],
         "rpath": binary["rpath"],

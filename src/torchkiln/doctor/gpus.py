@@ -1,0 +1,100 @@
+"""Can this machine's GPUs and driver run some device code, and if not, which build could they run?"""
+
+from collections.abc import Iterator, Sequence
+
+from torchkiln.audit import reach
+from torchkiln.binary.device import DeviceCode
+from torchkiln.doctor.machine import Machine
+from torchkiln.host.gpu import Driver, Gpu
+from torchkiln.model import Finding
+from torchkiln.variants import table
+
+
+def check(machine: Machine, name: str, codes: Sequence[DeviceCode]) -> Iterator[Finding]:
+    """`name` is the package that holds `codes`."""
+    driver = machine.nvidia.driver
+    if driver is None or not codes:
+        return
+    for gpu in dict.fromkeys(machine.nvidia.gpus):
+        here = f"the {gpu.name} (arch {gpu.arch}, driver {driver.version})"
+        fitting = [code for code in codes if reach.fits(code, gpu.arch)]
+        if not fitting:
+            # Kernels for exactly one arch are, as a rule, extras that a package can do without.
+            extras = name != "torch" and any(code.capability[2] == "a" for code in codes)
+            yield Finding(
+                "missing-arch",
+                "warning" if extras else "error",
+                name,
+                f"has no code for {here}; it holds {reach.listing(codes)}",
+                _advice(machine, name, gpu, driver),
+            )
+        elif not any(_driver_runs(code, driver) for code in fitting):
+            code = reach.best(fitting, gpu.arch) or fitting[0]
+            newer = reach.driver_needed(code) or f"one for CUDA {reach.cuda_needed(code)}"
+            yield Finding(
+                "ptx-too-new" if code.kind == "ptx" else "driver-too-old",
+                "error",
+                name,
+                f"has only {code.arch} for {here}, which needs a driver for CUDA {reach.cuda_needed(code)}, "
+                f"and this one stops at {driver.cuda}",
+                f"update the driver to {newer} or later, or {_advice(machine, name, gpu, driver)}",
+            )
+
+
+def torch_codes(machine: Machine) -> list[DeviceCode]:
+    """torch's own device code, as it lists it."""
+    torch = machine.python.torch
+    if torch is None or torch.cuda is None:
+        return []
+    upstream = table.find(torch.release, torch.variant)
+    listed = machine.imported.archs or [
+        f"sm_{a.replace('.', '')}" for a in (upstream.archs if upstream else ())
+    ]
+    return [
+        DeviceCode("cubin" if kind == "sm" else "ptx", target, 0, compilers=(torch.cuda,), isa=torch.cuda)
+        for kind, _, target in (arch.partition("_") for arch in listed)
+        if target.rstrip("af").isdecimal()
+    ]
+
+
+def torch_to_install(machine: Machine, gpu: Gpu, driver: Driver) -> str:
+    """The command for a torch that runs on this GPU and driver: of the installed release, if there is one."""
+    torch = machine.python.torch
+    fitting = [
+        build
+        for build in table.builds()
+        if build.format == "wheel"
+        and machine.python.python in build.pythons
+        and (cuda := table.cuda(build.variant))
+        and cuda.major <= table.numbers(driver.cuda)[0]
+        and any(reach.fits(DeviceCode("cubin", arch.replace(".", ""), 0), gpu.arch) for arch in build.archs)
+    ]
+    same = [build for build in fitting if torch and table.release_of(build.torch) == torch.release]
+    if not fitting:
+        return f"use a Python and a driver for which PyTorch has a build with arch {gpu.arch}"
+    build = (same or fitting)[-1]
+    return (
+        f"run: pip install torch=={build.torch}+{build.variant} "
+        f"--index-url https://download.pytorch.org/whl/{build.variant}"
+    )
+
+
+def _driver_runs(code: DeviceCode, driver: Driver) -> bool:
+    needed = reach.cuda_needed(code)
+    return needed is None or table.numbers(needed) <= table.numbers(driver.cuda)
+
+
+def _advice(machine: Machine, name: str, gpu: Gpu, driver: Driver) -> str:
+    torch = machine.python.torch
+    if name == "torch" or torch is None or torch.cuda is None or not _torch_runs(machine, gpu, driver):
+        rest = "" if name == "torch" else f", then install the {name} for that torch"
+        return torch_to_install(machine, gpu, driver) + rest
+    return (
+        f"install a {name} for torch {torch.release} and {torch.variant} that has arch {gpu.arch}, "
+        f'or compile it with TORCH_CUDA_ARCH_LIST="{gpu.arch}"'
+    )
+
+
+def _torch_runs(machine: Machine, gpu: Gpu, driver: Driver) -> bool:
+    codes = torch_codes(machine)
+    return not codes or any(reach.fits(code, gpu.arch) and _driver_runs(code, driver) for code in codes)

@@ -1,0 +1,36 @@
+"""The facts that doctor's checks start from."""
+
+from dataclasses import dataclass
+
+from torchkiln.host import gpu, toolkit, torch_import
+from torchkiln.host.interpreter import Interpreter
+
+
+@dataclass(frozen=True)
+class Machine:
+    python: Interpreter
+    imported: torch_import.Import  # the attempt to import torch
+    nvidia: gpu.Survey
+    cuda_home: toolkit.CudaHome
+    nvcc: toolkit.Nvcc | None
+    compiler: toolkit.Compiler | None
+    conda_cuda: toolkit.CondaCuda | None
+    torch_is_from_conda: bool
+
+    @property
+    def torch_is_missing(self) -> bool:
+        return self.python.torch is None and "No module named 'torch'" in (self.imported.error or "")
+
+
+def examine(python: Interpreter) -> Machine:
+    home = toolkit.cuda_home(python.torch)
+    return Machine(
+        python=python,
+        imported=torch_import.attempt(python.executable),
+        nvidia=gpu.survey(),
+        cuda_home=home,
+        nvcc=toolkit.nvcc(home),
+        compiler=toolkit.compiler(),
+        conda_cuda=toolkit.conda_cuda(python.prefix),
+        torch_is_from_conda="pytorch" in toolkit.conda_packages(python.prefix),
+    )
