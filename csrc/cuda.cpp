@@ -2,9 +2,9 @@
 
 #include <deque>
 #include <mutex>
+#include <type_traits>
 
 #include "driver.h"
-#include "storage.h"
 
 #define DIFFADAM_QUOTE(text) #text
 #define DIFFADAM_TEXT(macro) DIFFADAM_QUOTE(macro)
@@ -14,12 +14,11 @@ namespace cuda {
 namespace {
 
 constexpr const char* kPassNames[kPassCount] = {"update", "forward", "backward", "second"};
-constexpr const char* kDtypeNames[kDtypeCount] = {"float32", "float64", "float16", "bfloat16"};
 
 struct Image {
   Handle context;
   Handle count;
-  Handle map[kPassCount][kDtypeCount];
+  Handle map_float[kPassCount], map_double[kPassCount];
 };
 
 std::mutex images_mutex;
@@ -77,35 +76,36 @@ void count_steps(const Job& job) {
   flush();
 }
 
-template <Pass P, class S, class T>
+template <Pass P, class T>
 Entry<P, T> entry_for(const Row& row, const Correction<double>* device_correction) {
   constexpr Slots slots = slots_of(P);
-  Entry<P, T> entry{{}, row.size, device_correction, rounded<T>(row.correction), true};
+  Entry<P, T> entry{{}, row.size, device_correction, rounded<T>(row.correction), row.dtype, true};
+  const bool is_half = row.dtype == kFloat16 || row.dtype == kBFloat16;
   for (int slot = 0; slot < slots.count; ++slot) {
-    const size_t bytes = has(slots.moments, slot) ? kPackBytes : kPackBytes / sizeof(T) * sizeof(S);
+    const size_t bytes = is_half && !has(slots.moments, slot) ? kPackBytes / 2 : kPackBytes;
     entry.data[slot] = row.data[slot];
     entry.aligned &= reinterpret_cast<uintptr_t>(row.data[slot]) % bytes == 0;
   }
   return entry;
 }
 
-template <Pass P, class S>
-void map_rows(Job& job, Dtype dtype) {
-  using T = typename Arithmetic<S>::type;
+// Launches the rows whose arithmetic type is T.
+template <Pass P, class T>
+void map_rows(Job& job, Handle kernel) {
   Launch<P, T> launch{rounded<T>(job.work.settings), nullptr, 0, {}, {}};
   int blocks = 0;  // an int covers 2^41 elements, more than any device holds
   const auto flush = [&] {
     launch.lr_partials = job.lr_partials;
-    if (blocks > 0) launch_kernel(job.image.map[P][dtype], blocks, launch, job.stream);
+    if (blocks > 0) launch_kernel(kernel, blocks, launch, job.stream);
     if (job.lr_partials) job.lr_partials += blocks;
     launch.count = blocks = 0;
   };
   const Correction<double>* next_correction = job.corrections;
   for (const Row& row : job.work.rows) {
     const Correction<double>* correction = row.device_step ? next_correction++ : nullptr;
-    if (row.dtype != dtype || row.size == 0) continue;
+    if ((row.dtype == kFloat64) != std::is_same<T, double>::value || row.size == 0) continue;
     launch.first_block[launch.count] = blocks;
-    launch.entries[launch.count++] = entry_for<P, S, T>(row, correction);
+    launch.entries[launch.count++] = entry_for<P, T>(row, correction);
     blocks += divide_up(row.size, kTile);
     if (launch.count == Launch<P, T>::kCapacity) flush();
   }
@@ -114,10 +114,8 @@ void map_rows(Job& job, Dtype dtype) {
 
 template <Pass P>
 void map_all(Job& job) {
-  map_rows<P, float>(job, kFloat32);
-  map_rows<P, double>(job, kFloat64);
-  map_rows<P, Float16>(job, kFloat16);
-  map_rows<P, BFloat16>(job, kBFloat16);
+  map_rows<P, float>(job, job.image.map_float[P]);
+  map_rows<P, double>(job, job.image.map_double[P]);
 }
 
 constexpr void (*kMapAll[kPassCount])(Job&) = {map_all<kUpdate>, map_all<kForward>,
@@ -142,10 +140,8 @@ int64_t load_image(int ordinal, const std::string& path) {
   driver.check(driver.load_module(&module, path.c_str()), "load the image");
   image.count = find_kernel(module, "count");
   for (int pass = 0; pass < kPassCount; ++pass) {
-    for (int dtype = 0; dtype < kDtypeCount; ++dtype) {
-      image.map[pass][dtype] =
-          find_kernel(module, std::string(kPassNames[pass]) + "_" + kDtypeNames[dtype]);
-    }
+    image.map_float[pass] = find_kernel(module, kPassNames[pass] + std::string("_float"));
+    image.map_double[pass] = find_kernel(module, kPassNames[pass] + std::string("_double"));
   }
   const std::lock_guard<std::mutex> lock(images_mutex);
   images.push_back(image);

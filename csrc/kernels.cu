@@ -9,46 +9,81 @@ struct alignas(sizeof(S) * Width) Pack {
   S item[Width];
 };
 
-template <class S, int Width, int Count, class T>
-__device__ __forceinline__ void load(const void* data, long long at, T (&x)[Width][Count], int slot) {
-  Pack<S, Width> pack = {};
-  if (data) pack = *reinterpret_cast<const Pack<S, Width>*>(static_cast<const S*>(data) + at);
-#pragma unroll
-  for (int i = 0; i < Width; ++i) x[i][slot] = widen(pack.item[i]);
+// In PTX, because the compiler of CUDA 10.2 would split the store into its items.
+template <class S, int Width>
+__device__ __forceinline__ void store_pack(S* to, Pack<S, Width> pack) {
+  if (Width == 1) {
+    *to = pack.item[0];
+  } else if (sizeof(pack) == 8) {
+    const uint2 w = reinterpret<uint2>(pack);
+    asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(w.x), "r"(w.y) : "memory");
+  } else {
+    const uint4 w = reinterpret<uint4>(pack);
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(w.x), "r"(w.y), "r"(w.z),
+                 "r"(w.w) : "memory");
+  }
 }
 
-template <class S, int Width, int Count, class T>
-__device__ __forceinline__ void store(void* data, long long at, T (&x)[Width][Count], int slot) {
-  Pack<S, Width> pack;
+// Reads the slots in `Mask`, which are stored as S. All loads start before any is waited for.
+template <class S, unsigned Mask, int Width, int Count, class T>
+__device__ __forceinline__ void load(void* const* data, long long at, T (&x)[Width][Count]) {
+  Pack<S, Width> packs[Count];
 #pragma unroll
-  for (int i = 0; i < Width; ++i) narrow(x[i][slot], pack.item[i]);
-  if (data) *reinterpret_cast<Pack<S, Width>*>(static_cast<S*>(data) + at) = pack;
+  for (int slot = 0; slot < Count; ++slot) {
+    if (!has(Mask, slot)) continue;
+    const S* const from = static_cast<const S*>(data[slot]);
+    packs[slot] = {};
+    if (from) packs[slot] = *reinterpret_cast<const Pack<S, Width>*>(from + at);
+  }
+#pragma unroll
+  for (int slot = 0; slot < Count; ++slot) {
+    if (!has(Mask, slot)) continue;
+#pragma unroll
+    for (int i = 0; i < Width; ++i) x[i][slot] = widen(packs[slot].item[i]);
+  }
+}
+
+template <class S, unsigned Mask, int Width, int Count, class T>
+__device__ __forceinline__ void store(void* const* data, long long at, T (&x)[Width][Count]) {
+#pragma unroll
+  for (int slot = 0; slot < Count; ++slot) {
+    if (!has(Mask, slot) || !data[slot]) continue;
+    Pack<S, Width> pack;
+#pragma unroll
+    for (int i = 0; i < Width; ++i) narrow(x[i][slot], pack.item[i]);
+    store_pack(static_cast<S*>(data[slot]) + at, pack);
+  }
 }
 
 // Maps elements [begin, end) of the tile at `origin`, and returns this thread's share of d(lr).
-template <Pass P, class S, int Width, class T>
+// The three dtypes with float arithmetic share a kernel: the branch is the same for a whole block,
+// and it halves the time to compile.
+template <Pass P, int Width, class T>
 __device__ __forceinline__ T map_range(const Entry<P, T>& entry, const Coefficients<T>& k,
                                        long long origin, int begin, int end) {
-  constexpr Slots slots = slots_of(P);
+  constexpr unsigned kReads = slots_of(P).reads, kWrites = slots_of(P).writes;
+  constexpr unsigned kMoments = slots_of(P).moments, kOthers = ~kMoments;
+  const bool is_float16 = sizeof(T) == sizeof(float) && entry.dtype == kFloat16;
+  const bool is_bfloat16 = sizeof(T) == sizeof(float) && entry.dtype == kBFloat16;
   T lr_share = 0;
 #pragma unroll 1
   for (int offset = begin + threadIdx.x * Width; offset < end; offset += kThreads * Width) {
-    const long long at = origin + offset;
-    T x[Width][slots.count];
-#pragma unroll
-    for (int slot = 0; slot < slots.count; ++slot) {
-      if (!has(slots.reads, slot)) continue;
-      if (has(slots.moments, slot)) load<T>(entry.data[slot], at, x, slot);
-      else load<S>(entry.data[slot], at, x, slot);
-    }
+    // Hidden from the optimizer, which would keep a running pointer for each array, and so double
+    // the registers of a loop that seldom repeats.
+    long long at = origin + offset;
+    asm("" : "+l"(at));
+    T x[Width][slots_of(P).count];
+    load<T, kReads & kMoments>(entry.data, at, x);
+    if (is_float16) load<Float16, kReads & kOthers>(entry.data, at, x);
+    else if (is_bfloat16) load<BFloat16, kReads & kOthers>(entry.data, at, x);
+    else load<T, kReads & kOthers>(entry.data, at, x);
 #pragma unroll
     for (int i = 0; i < Width; ++i) lr_share += Element<P>::apply(k, x[i]);
-#pragma unroll
-    for (int slot = 0; slot < slots.count; ++slot) {
-      if (!has(slots.writes, slot)) continue;
-      if (has(slots.moments, slot)) store<T>(entry.data[slot], at, x, slot);
-      else store<S>(entry.data[slot], at, x, slot);
-    }
+    store<T, kWrites & kMoments>(entry.data, at, x);
+    if (is_float16) store<Float16, kWrites & kOthers>(entry.data, at, x);
+    else if (is_bfloat16) store<BFloat16, kWrites & kOthers>(entry.data, at, x);
+    else store<T, kWrites & kOthers>(entry.data, at, x);
+    if (Width * kThreads == kTile) break;
   }
   return lr_share;
 }
@@ -69,7 +104,7 @@ __device__ __forceinline__ void store_block_sum(T share, double* result) {
   *result = share;
 }
 
-template <Pass P, class S, class T>
+template <Pass P, class T>
 __device__ __forceinline__ void map_tile(const Launch<P, T>& launch) {
   if (P == kUpdate && read(launch.settings.found_inf) != 0) return;
 
@@ -95,8 +130,8 @@ __device__ __forceinline__ void map_tile(const Launch<P, T>& launch) {
   constexpr int kWidth = kPackBytes / sizeof(T);
   const int packed = P != kSecond && entry.aligned ? size / kWidth * kWidth : 0;
   T lr_share = 0;
-  if (P != kSecond) lr_share += map_range<P, S, kWidth>(entry, k, origin, 0, packed);
-  lr_share += map_range<P, S, 1>(entry, k, origin, packed, size);
+  if (P != kSecond) lr_share += map_range<P, kWidth>(entry, k, origin, 0, packed);
+  lr_share += map_range<P, 1>(entry, k, origin, packed, size);
   if (P >= kBackward && launch.lr_partials) store_block_sum(lr_share, launch.lr_partials + block);
 }
 
@@ -105,14 +140,9 @@ __device__ __forceinline__ void map_tile(const Launch<P, T>& launch) {
 #define DIFFADAM_KERNEL(name) \
   extern "C" __global__ void __launch_bounds__(kThreads) DIFFADAM_NAME(name, DIFFADAM_LAYOUT)
 
-#define DIFFADAM_MAP(name, P, S) \
-  DIFFADAM_KERNEL(name)(const Launch<P, Arithmetic<S>::type> launch) { map_tile<P, S>(launch); }
-
-#define DIFFADAM_PASS(name, P)              \
-  DIFFADAM_MAP(name##_float32, P, float)    \
-  DIFFADAM_MAP(name##_float64, P, double)   \
-  DIFFADAM_MAP(name##_float16, P, Float16)  \
-  DIFFADAM_MAP(name##_bfloat16, P, BFloat16)
+#define DIFFADAM_PASS(name, P)                                                       \
+  DIFFADAM_KERNEL(name##_float)(const Launch<P, float> launch) { map_tile(launch); } \
+  DIFFADAM_KERNEL(name##_double)(const Launch<P, double> launch) { map_tile(launch); }
 
 DIFFADAM_PASS(update, kUpdate)
 DIFFADAM_PASS(forward, kForward)

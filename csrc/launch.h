@@ -76,6 +76,7 @@ struct Entry {
   long long size;
   const Correction<double>* device_correction;  // overrides `correction`
   Correction<T> correction;
+  Dtype dtype;
   int aligned;
 };
 
