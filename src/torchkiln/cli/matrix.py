@@ -1,24 +1,57 @@
 """`torchkiln matrix`: list the cells of recipes."""
 
 import argparse
+import json
+from pathlib import Path
 
 from torchkiln import report
 from torchkiln.cli import selectors
-from torchkiln.model import to_json
+from torchkiln.model import Cell, to_json
+from torchkiln.publish import fanout
+from torchkiln.recipes.schema import Recipe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     selectors.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    group = parser.add_argument_group("for a release workflow")
+    group.add_argument(
+        "--skip-published", metavar="INDEX", help="leave out what an index (a URL, or a DEST) already has"
+    )
+    group.add_argument("--shards", type=int, metavar="N", help="share the cells among at most N jobs")
+    group.add_argument(
+        "--github-output", type=Path, metavar="FILE", help="append the shards as a GitHub step's outputs"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    cells = [cell for _, cell in selectors.chosen(args, default_format=None)]
+    chosen = selectors.chosen(args, default_format=None)
+    if args.skip_published is not None:
+        chosen = fanout.unpublished(chosen, args.skip_published)
+    cells = [cell for _, cell in chosen]
+    shards = fanout.shards(cells, fanout.MAX_SHARDS if args.shards is None else args.shards)
+    listed = [{"index": index, "cells": [cell.id for cell in shard]} for index, shard in enumerate(shards)]
+    if args.github_output:
+        _append_outputs(args.github_output, listed, chosen)
     if args.json:
-        report.result_json({"cells": [{"id": cell.id, **to_json(cell)} for cell in cells]})
-    else:
+        extra = {} if args.shards is None else {"shards": listed}
+        report.result_json({"cells": [{"id": cell.id, **to_json(cell)} for cell in cells], **extra})
+    elif args.shards is None:
         report.table(
             ("recipe", "torch", "variant", "python", "format", "id"),
             [(cell.recipe, cell.torch, cell.variant, cell.python, cell.format, cell.id) for cell in cells],
         )
+    else:
+        rows = [(str(index), cell.id) for index, shard in enumerate(shards) for cell in shard]
+        report.table(("shard", "id"), rows)
     return 0
+
+
+def _append_outputs(file: Path, shards: object, chosen: list[tuple[Recipe, Cell]]) -> None:
+    outputs = {
+        "shards": shards,
+        "cuda": any(cell.cuda for _, cell in chosen),
+        "bench": any(recipe.test.bench_command for recipe, _ in chosen),
+    }
+    with file.open("a", encoding="utf-8") as stream:
+        stream.writelines(f"{name}={json.dumps(value)}\n" for name, value in outputs.items())

@@ -118,7 +118,7 @@ def entry_of(artifact: Artifact) -> Entry:
         level=best.level if best else None,
         tested_on=(best.gpu or "") if best else "",
         failures=tuple(evidence.explain_failure(result) for result in results if evidence.has_failed(result)),
-        paces=tuple(_pace(result) for result in results if isinstance(result, SpeedResult) and result.cases),
+        paces=_paces(results),
         result_files=artifact.result_files,
         yanked=artifact.yanked,
     )
@@ -202,6 +202,12 @@ def _family(entry: Entry) -> object:
     return cell, entry.version, entry.build_number, entry.source_sha256, entry.archs, entry.substitutions
 
 
-def _pace(result: SpeedResult) -> Pace:
-    case = max(result.cases, key=lambda case: case.ratio)
-    return Pace(result.device, result.passed, case.name, case.median, case.ratio)
+def _paces(results: Iterable[evidence.Result]) -> tuple[Pace, ...]:
+    paces = (
+        Pace(result.device, result.passed, case.name, case.median, case.ratio)
+        for result in results
+        if isinstance(result, SpeedResult)
+        for case in result.cases
+    )
+    worst_last = sorted(paces, key=lambda pace: (pace.device, not pace.passed, pace.ratio))
+    return tuple({pace.device: pace for pace in worst_last}.values())

@@ -16,7 +16,9 @@ def rank(level: str | None) -> int:
 def repeats(later: Result, earlier: Result) -> bool:
     """Whether `later` ran the same check again, so that its verdict takes the other's place."""
     if isinstance(later, SpeedResult) and isinstance(earlier, SpeedResult):
-        return later.device == earlier.device
+        # A run of some other script must not clear the verdict of the recipe's benchmark.
+        cases = {case.name for case in later.cases}
+        return later.device == earlier.device and cases.issuperset(case.name for case in earlier.cases)
     if isinstance(later, SpeedResult) or isinstance(earlier, SpeedResult) or later.level != earlier.level:
         return False
     if earlier.outcome == "skipped":

@@ -16,6 +16,10 @@ HELP = "a folder, s3://BUCKET/PREFIX, or git+URL#BRANCH[:FOLDER] (the branch def
 _GIT = re.compile(r"git\+.*|(?:git|ssh)://.*|\w[\w.-]*@[\w.-]+:.*|.*\.git/?(?:#.*)?", re.DOTALL)
 
 
+def is_website(text: str) -> bool:
+    return text.strip().lower().startswith(("http://", "https://")) and not _GIT.fullmatch(text.strip())
+
+
 @contextmanager
 def opened(destination: str, *, single_publisher: bool = False) -> Iterator[Target]:
     text = destination.strip()

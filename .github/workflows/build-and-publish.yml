@@ -1,0 +1,207 @@
+# Builds each cell that the destination lacks, tests the CUDA ones on a GPU, and publishes once.
+# docs/github-actions.md shows how another repository calls it.
+name: Build and publish
+
+on:
+  workflow_call:
+    inputs:
+      torchkiln:
+        description: Where pip gets torchkiln, such as git+https://github.com/OWNER/torchkiln@TAG
+        type: string
+        required: true
+      recipes:
+        description: Recipes, separated by spaces. Empty means the repository's own.
+        type: string
+        default: ""
+      destination:
+        description: s3://BUCKET/PREFIX or git+URL#BRANCH. Empty means this repository's gh-pages branch.
+        type: string
+        default: ""
+      gpu-runner:
+        description: The label of a runner with a GPU. Without one, CUDA builds need allow-untested.
+        type: string
+        default: ""
+      allow-untested:
+        description: Publish CUDA builds that met no GPU. The pages then say so.
+        type: boolean
+        default: false
+      build-runner:
+        description: The label of the runners that compile.
+        type: string
+        default: ubuntu-latest
+      shards:
+        description: The most build jobs, up to 256.
+        type: number
+        default: 64
+      s3-endpoint:
+        description: The URL of an S3 server other than Amazon's.
+        type: string
+        default: ""
+      s3-region:
+        description: The bucket's region.
+        type: string
+        default: us-east-1
+    secrets:
+      git-token:
+        description: Pushes to the destination in place of the workflow's own token.
+        required: false
+      s3-access-key-id:
+        description: For an S3 destination.
+        required: false
+      s3-secret-access-key:
+        description: For an S3 destination.
+        required: false
+      ccache-remote:
+        description: ccache's remote storage, which the build jobs share.
+        required: false
+
+permissions: {}
+
+env:
+  KILN: ${{ inputs.torchkiln }}
+  RECIPES: ${{ inputs.recipes }}
+  DESTINATION: ${{ inputs.destination || format('git+{0}/{1}.git#gh-pages', github.server_url, github.repository) }}
+  AWS_ENDPOINT_URL: ${{ inputs.s3-endpoint }}
+  AWS_DEFAULT_REGION: ${{ inputs.s3-region }}
+
+jobs:
+  plan:
+    name: List the cells
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    permissions:
+      contents: read
+    outputs:
+      shards: ${{ steps.matrix.outputs.shards }}
+      cuda: ${{ steps.matrix.outputs.cuda }}
+      bench: ${{ steps.matrix.outputs.bench }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+          submodules: recursive
+      - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+        with:
+          python-version: "3.11"
+      - run: pip install "$KILN" boto3
+      - id: matrix
+        run: |
+          # shellcheck disable=SC2086 # RECIPES is a list
+          torchkiln matrix $RECIPES --json --shards "$SHARDS" --skip-published "$DESTINATION" --github-output "$GITHUB_OUTPUT"
+        env:
+          SHARDS: ${{ inputs.shards }}
+          AWS_ACCESS_KEY_ID: ${{ secrets.s3-access-key-id }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.s3-secret-access-key }}
+          GH_TOKEN: ${{ secrets.git-token || github.token }}
+          GIT_CONFIG_COUNT: "1"
+          GIT_CONFIG_KEY_0: credential.${{ github.server_url }}.helper
+          GIT_CONFIG_VALUE_0: "!gh auth git-credential"
+
+  build:
+    name: Build shard ${{ matrix.shard.index }}
+    needs: plan
+    if: needs.plan.outputs.shards != '[]'
+    runs-on: ${{ inputs.build-runner }}
+    timeout-minutes: 360
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: ${{ fromJSON(needs.plan.outputs.shards) }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+          submodules: recursive
+      - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+        with:
+          python-version: "3.11"
+      - uses: actions/cache@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
+        with:
+          path: ~/.cache/torchkiln/ccache
+          key: ccache-${{ matrix.shard.cells[0] }}-${{ github.sha }}
+          restore-keys: ccache-${{ matrix.shard.cells[0] }}-
+      - run: pip install --force-reinstall "$KILN"
+      - run: |
+          # shellcheck disable=SC2086 # RECIPES is a list
+          torchkiln build $RECIPES --cell "$CELLS"
+        env:
+          CELLS: ${{ join(matrix.shard.cells, ',') }}
+          TORCHKILN_CCACHE_REMOTE: ${{ secrets.ccache-remote }}
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: dist-${{ matrix.shard.index }}
+          path: dist
+          if-no-files-found: error
+          overwrite: true
+          retention-days: 7
+
+  # One job, since the speed gate compares all variants on one device.
+  gpu:
+    name: Test on a GPU
+    needs: [plan, build]
+    if: inputs.gpu-runner != '' && needs.plan.outputs.cuda == 'true'
+    runs-on: ${{ inputs.gpu-runner }}
+    timeout-minutes: 360
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+          submodules: recursive
+      - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+        with:
+          python-version: "3.11"
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: dist-*
+          path: ${{ runner.temp }}/shards
+      - run: pip install --force-reinstall "$KILN"
+      - run: torchkiln index --add "$RUNNER_TEMP/shards"
+      - run: |
+          # shellcheck disable=SC2086 # RECIPES is a list
+          torchkiln test $RECIPES --require-gpu
+      - if: needs.plan.outputs.bench == 'true'
+        run: |
+          # shellcheck disable=SC2086 # RECIPES is a list
+          torchkiln bench $RECIPES
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: tested
+          path: dist
+          if-no-files-found: error
+          overwrite: true
+          retention-days: 7
+
+  publish:
+    name: Publish
+    needs: [build, gpu]
+    if: ${{ !cancelled() && needs.build.result == 'success' && contains(fromJSON('["success", "skipped"]'), needs.gpu.result) }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    permissions:
+      contents: write # to push the destination's branch
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+        with:
+          python-version: "3.11"
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: ${{ needs.gpu.result == 'success' && 'tested' || 'dist-*' }}
+          path: ${{ runner.temp }}/shards
+      - run: pip install "$KILN" boto3
+      - run: torchkiln index --add "$RUNNER_TEMP/shards"
+      - run: torchkiln publish "$DESTINATION" ${ALLOW_UNTESTED:+--allow-untested}
+        env:
+          ALLOW_UNTESTED: ${{ inputs.allow-untested && 'yes' || '' }}
+          AWS_ACCESS_KEY_ID: ${{ secrets.s3-access-key-id }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.s3-secret-access-key }}
+          GH_TOKEN: ${{ secrets.git-token || github.token }}
+          GIT_CONFIG_COUNT: "1"
+          GIT_CONFIG_KEY_0: credential.${{ github.server_url }}.helper
+          GIT_CONFIG_VALUE_0: "!gh auth git-credential"

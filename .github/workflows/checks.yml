@@ -1,0 +1,43 @@
+name: Checks
+
+on:
+  push:
+    branches-ignore: [gh-pages]
+  pull_request:
+
+permissions: {}
+
+concurrency:
+  group: checks-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  nox:
+    name: nox -s ${{ matrix.session }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        session: [lint, tests]
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: pyproject.toml
+      - name: Keep the toolchains
+        if: matrix.session == 'tests'
+        uses: actions/cache@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
+        with:
+          path: ~/.cache/torchkiln
+          key: toolchains-${{ hashFiles('src/torchkiln/toolchain/toolchains.lock') }}
+      - run: pip install nox
+      - run: nox -s "$SESSION"
+        env:
+          SESSION: ${{ matrix.session }}
