@@ -1,6 +1,7 @@
 """Call a project's build back end, without isolation."""
 
 import tomllib
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +43,9 @@ def build_wheel(backend: Backend, folder: Path, hook: str = "build_wheel") -> Pa
 
 def _call(backend: Backend, hook: str, *arguments: str) -> Any:
     import pyproject_hooks
+
+    # The project's own deprecations would bury our progress.
+    warnings.simplefilter("ignore", pyproject_hooks.BuildBackendWarning)
 
     def run(
         cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None

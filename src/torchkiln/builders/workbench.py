@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from torchkiln.builders import cuda_home, pep517, shims, torch_view
 from torchkiln.builders.job import Job, Raw
 from torchkiln.toolchain import compilers, environments, layers
 from torchkiln.toolchain import plan as planning
+from torchkiln.toolchain.torch import TorchChoice
 from torchkiln.variants import archs
 
 # The earliest that a zip file can hold, in any time zone.
@@ -44,6 +46,7 @@ class Workbench:
 
 
 def plan_toolchain(job: Job) -> planning.Plan:
+    pep517.declared_requirements(job.source.project)  # a broken pyproject.toml fails before any download
     build = job.recipe.build
     return planning.plan(
         job.cell,
@@ -54,31 +57,43 @@ def plan_toolchain(job: Job) -> planning.Plan:
 
 
 def set_up(job: Job, plan: planning.Plan, work: Path) -> Workbench:
-    requirements = [*pep517.declared_requirements(job.source.project), *job.recipe.build.requires]
     toolchain = plan.fetch()
     source = work / "source"
     shutil.copytree(job.source.root, source, symlinks=True)
     torch_site = work / "torch"
     torch_view.assemble(torch_site, toolchain.torch.site_packages, hide_cuda=job.cell.cuda is None)
     front, variables = equip(job, toolchain.compilers, work=work, source=source, torch_site=torch_site)
-    environment = work / "environment"
-
-    def backend_with(requires: layers.Layer) -> pep517.Backend:
-        shutil.rmtree(environment, ignore_errors=True)
-        python = layers.new_environment(
-            toolchain.compilers.python, environment, [requires.site_packages, torch_site]
-        )
-        disguise_torch(toolchain.compilers.python.site_packages(environment))
-        path = f"{front.bin}:{python.parent}:{requires.folder / 'bin'}:{variables['PATH']}"
-        project = source / job.source.project.relative_to(job.source.root)
-        return pep517.Backend(project, python, {**variables, "PATH": path, **job.env}, job.log)
-
-    requires = environments.requirements_layer(plan.torch, requirements)
-    backend = backend_with(requires)
-    if further := pep517.further_requirements(backend):
-        requires = environments.requirements_layer(plan.torch, [*requirements, *further])
-        backend = backend_with(requires)
+    project = source / job.source.project.relative_to(job.source.root)
+    backend, requires = backend_for(
+        job, project, plan.torch, work=work, variables=variables, site_packages=[torch_site]
+    )
     return Workbench(backend, toolchain, plan.torch.version, requires, front)
+
+
+def backend_for(
+    job: Job,
+    project: Path,
+    torch: TorchChoice,
+    *,
+    work: Path,
+    variables: dict[str, str],
+    site_packages: Sequence[Path],
+) -> tuple[pep517.Backend, layers.Layer]:
+    """An environment with the project's build requirements, then the `site_packages` that hold torch."""
+    interpreter, environment = layers.python(torch.python), work / "environment"
+
+    def holding(requirements: list[str]) -> tuple[pep517.Backend, layers.Layer]:
+        requires = environments.requirements_layer(torch, requirements)
+        shutil.rmtree(environment, ignore_errors=True)
+        python = layers.new_environment(interpreter, environment, [requires.site_packages, *site_packages])
+        disguise_torch(interpreter.site_packages(environment))
+        path = f"{python.parent}:{requires.folder / 'bin'}:{variables['PATH']}"
+        return pep517.Backend(project, python, {**variables, "PATH": path, **job.env}, job.log), requires
+
+    declared = [*pep517.declared_requirements(project), *job.recipe.build.requires]
+    first = holding(declared)
+    further = pep517.further_requirements(first[0])
+    return holding([*declared, *further]) if further else first
 
 
 def disguise_torch(site_packages: Path) -> None:
@@ -158,8 +173,6 @@ def _toolkit_variables(home: Path, arch_list: tuple[str, ...]) -> dict[str, str]
 
 def _link_tools(folder: Path, tools: planning.Compilers) -> None:
     """Our binutils, ninja and make, then the host's ordinary programs without its compilers."""
-    if folder.exists():
-        return
     folder.mkdir()
     for name in _BINUTILS:
         (folder / name).symlink_to(tools.gcc.program(name))

@@ -20,7 +20,7 @@ from torchkiln.pipeline import jobs
 from torchkiln.pipeline.made import Made, obtain
 from torchkiln.recipes import stage
 from torchkiln.recipes.schema import Recipe
-from torchkiln.store import hashing
+from torchkiln.store import cache, hashing
 
 
 @dataclass
@@ -109,6 +109,7 @@ class _Run:
 
             results = smoke_test(file, job.recipe, job.source, job.cell, job.log)
         outcome.artifact = tree.add(self._options.dist, file, results=results, repodata=outcome.made.repodata)
+        cache.release(file.parent)
 
     def _allow(self, substitutions: Sequence[Substitution]) -> None:
         if substitutions and not self._options.substitutions:

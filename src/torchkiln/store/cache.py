@@ -75,6 +75,13 @@ def entry(
     return folder
 
 
+def release(folder: Path) -> None:
+    """This process is done with an entry. Without this, each would hold a file open until it ends."""
+    _verified.discard(folder)
+    if (descriptor := _in_use.pop(folder, None)) is not None:
+        os.close(descriptor)
+
+
 @contextmanager
 def sharing_downloads() -> Iterator[None]:
     """Keep `prune` away from uv's and rattler's own caches while entries are linked from them."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -168,7 +168,10 @@ class _NvidiaArchives:
         return f"nvidia-{self.release}"
 
     def fetch(self) -> CudaCompiler:
-        return _toolkit(nvidia.toolkit(self.release))
+        found = _toolkit(nvidia.toolkit(self.release))
+        if table.release_of(found.version) == self.version:
+            return found
+        return replace(found, substitutions=(Substitution("nvcc", self.version, found.version),))
 
 
 @dataclass(frozen=True)

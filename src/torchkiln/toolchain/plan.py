@@ -60,14 +60,14 @@ class Plan:
     def fetch(self) -> Toolchain:
         with ThreadPoolExecutor() as pool:
             torch_layer = pool.submit(copy_context().run, torch.fetch, self.torch)
-            tools = fetch_compilers(self.cell, self.gcc, self.cuda)
+            tools = fetch_compilers(self.cell.python, self.gcc, self.cell.upstream.glibc, self.cuda)
         return Toolchain(torch_layer.result(), tools, self.substitutions + tools.substitutions)
 
 
-def fetch_compilers(cell: Cell, gcc_major: int, source: cuda.Source | None) -> Compilers:
+def fetch_compilers(python_version: str, gcc_major: int, glibc: str, source: cuda.Source | None) -> Compilers:
     with ThreadPoolExecutor() as pool:
-        python = pool.submit(copy_context().run, layers.python, cell.python)
-        gcc = pool.submit(copy_context().run, compilers.gcc, gcc_major, cell.upstream.glibc)
+        python = pool.submit(copy_context().run, layers.python, python_version)
+        gcc = pool.submit(copy_context().run, compilers.gcc, gcc_major, glibc)
         tools = pool.submit(copy_context().run, conda.prefix, compilers.BUILD_TOOLS)
         device = source.fetch() if source else None
     replaced = python.result().substitutions + gcc.result().substitutions + tools.result().substitutions

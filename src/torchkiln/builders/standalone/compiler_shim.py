@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO, Any
 
 _NESTED = "TORCHKILN_INSIDE_SHIM"
-_SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|cu|C)$")
+_SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|cu|C|ptx)$")
 _NO_LINK = {"-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"}
 _NVCC_COMPILES = {"-c", "--compile", "-dc", "--device-c"}
 _GENCODE = ("-gencode", "--generate-code")
