@@ -5,7 +5,11 @@ import pkgutil
 from torchkiln.builders.job import Builder, Job, Planned
 
 # By the value of --builder. Only the one in use is imported, which keeps start-up short.
-_WHEEL_BUILDERS = {"auto": "native:plan", "native": "native:plan", "cibuildwheel": "cibuildwheel:plan"}
+_WHEEL_BUILDERS = {
+    "auto": "cibuildwheel:plan_or_native",
+    "native": "native:plan",
+    "cibuildwheel": "cibuildwheel:plan",
+}
 _OTHER_FORMATS = {"conda": "conda_build:plan"}
 NAMES = tuple(_WHEEL_BUILDERS)
 

@@ -1,0 +1,1 @@
+"""Container engines and their images, for builds by cibuildwheel."""
