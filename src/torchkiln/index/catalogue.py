@@ -19,6 +19,7 @@ from torchkiln.model.speed import SpeedResult
 from torchkiln.variants.table import CPU
 
 _FOLDER_NAMES = re.compile(r"\w[\w.-]* (?:cpu|cu\d{2,3}) \d+\.\d+", re.ASCII)
+_ARCHS = re.compile(r"(?:\d+\.\d[af]?(?:\+PTX)?(?: |$))*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,9 @@ class Entry:
     def __post_init__(self) -> None:
         # These become paths, and a catalogue may come from anywhere.
         names = f"{self.name} {self.variant} {self.torch}"
-        if not layout.is_artifact(self.path) or not _FOLDER_NAMES.fullmatch(names):
+        if not (
+            layout.is_artifact(self.path) and _FOLDER_NAMES.fullmatch(names) and _ARCHS.fullmatch(self.archs)
+        ):
             raise BadInput(f"the index's entry for {self.path!r} is damaged", "run `torchkiln index` on it")
 
     @property
@@ -112,7 +115,7 @@ def entry_of(artifact: Artifact) -> Entry:
         recipe=record.cell.recipe if record else "",
         source_sha256=record.source_sha256 if record else "",
         cxx11_abi=record.cxx11_abi if record else None,
-        archs=" ".join(record.archs) if record else "",
+        archs=" ".join(filter(_ARCHS.fullmatch, record.archs)) if record else "",
         substitutions=tuple(map(str, record.substitutions)) if record else (),
         require=record.publish_require if record else "kernels",
         level=best.level if best else None,
