@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable, Dict, List, Tuple
+from typing import Any, Callable, Dict, List, Tuple
 
 import diffadam
 import torch
@@ -74,7 +74,7 @@ def differentiable_calls(shapes: Shapes, device: str) -> Calls:
     cotangents = [torch.randn(shape, device=device) for shape in shapes * 3]
 
     def fused() -> object:
-        state = {"schema": 1, "step": STEP - 1, "exp_avg": firsts, "exp_avg_sq": seconds}
+        state: dict[str, Any] = {"schema": 1, "step": STEP - 1, "exp_avg": firsts, "exp_avg_sq": seconds}
         new, state = diffadam.step(params, grads, state, lr=LR, betas=(BETA1, BETA2), eps=EPS)
         return torch.autograd.grad(new + state["exp_avg"] + state["exp_avg_sq"], inputs, cotangents)
 
@@ -82,7 +82,24 @@ def differentiable_calls(shapes: Shapes, device: str) -> Calls:
         new, new_firsts, new_seconds = zip(*map(_eager_step, params, grads, firsts, seconds))
         return torch.autograd.grad(new + new_firsts + new_seconds, inputs, cotangents)
 
-    return {"diffadam": fused, "torch eager": eager}
+    idle = _NoWork.apply(*inputs)
+
+    def nothing() -> object:
+        return torch.autograd.grad(idle, inputs, cotangents, retain_graph=True)
+
+    return {"diffadam": fused, "torch eager": eager, "autograd.grad alone": nothing}
+
+
+class _NoWork(torch.autograd.Function):
+    """A node with a step's inputs and results, and no kernel: to time what the caller pays anyway."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(tensor.detach() for tensor in inputs[len(inputs) // 4 :])
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return cotangents[: len(cotangents) // 3] + cotangents
 
 
 def _eager_step(

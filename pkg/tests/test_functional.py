@@ -144,7 +144,7 @@ def test_a_third_derivative_is_refused(device):
         torch.autograd.grad(value, point[1])
 
 
-def test_torch_func_grad_nests():
+def test_torch_func_transforms():
     if not hasattr(torch, "func"):
         pytest.skip("torch.func is new in torch 2")
     p, g, m, v, lr = (x.detach() for x in random_point("cpu", torch.float64, [()]))
@@ -152,4 +152,17 @@ def test_torch_func_grad_nests():
     def curvature(step):
         return torch.func.grad(torch.func.grad(lambda x: step(p, x, m, v, lr * x)[0]))(g)
 
-    assert_close([curvature(fused_step)], [curvature(eager_step)])
+    def pull_back_later(step):
+        _, pull_back = torch.func.vjp(lambda x: step(p, x, m, v, lr)[0], g)
+        with torch.no_grad():
+            return pull_back(p)[0]
+
+    for transform in (curvature, pull_back_later):
+        assert_close([transform(fused_step)], [transform(eager_step)])
+
+
+def test_torch_compile_calls_the_step_as_it_is():
+    if not hasattr(getattr(torch, "compiler", None), "is_compiling"):
+        pytest.skip("needs torch 2.3")
+    point = random_point("cpu", torch.float32, [(3,)])
+    assert_same(torch.compile(fused_step, backend="eager")(*point), fused_step(*point))

@@ -13,6 +13,8 @@ import torch
 from ._launch import Scalar, derivative
 from ._options import Hyper
 
+_inside_torch_func = getattr(torch._C, "_are_functorch_transforms_active", lambda: hasattr(torch, "func"))
+
 
 class _Call:
     """One derivative of one step. Not a tuple, which torch.func would take apart."""
@@ -110,6 +112,9 @@ class AdamCurvature(_Node):
 
 
 def _run(node: Any, *inputs: Any) -> tuple[Any, ...]:
+    # `apply` costs a microsecond for each tensor, even when it has nothing to record.
+    if not torch.is_grad_enabled() and not _inside_torch_func():
+        return _compute(*inputs)
     results: tuple[Any, ...] = node.apply(*inputs)
     return results
 

@@ -8,7 +8,7 @@ import torch
 
 from ._autograd import differentiable_step
 from ._checkpoint import SCHEMA, check_schema
-from ._launch import outside_compiled_graphs
+from ._launch import indices_by_device, outside_compiled_graphs, pick
 from ._options import Hyper, check_betas, check_lr, check_non_negative, zero_moment
 
 
@@ -59,12 +59,10 @@ def step(
             f"and {len(seconds)} moments. They must be equally many."
         )
 
-    by_device: dict[torch.device, list[int]] = {}
-    for index, (param, grad) in enumerate(zip(new_params, gradients)):
-        if grad is not None:
-            by_device.setdefault(param.device, []).append(index)
-    for indices in by_device.values():
-        inputs = [items[i] for items in (new_params, gradients, firsts, seconds) for i in indices]
+    for indices in indices_by_device(new_params, gradients):
+        inputs = []
+        for items in (new_params, gradients, firsts, seconds):
+            inputs += pick(items, indices)
         results = iter(differentiable_step(inputs, count, hyper, lr))
         for items in (new_params, firsts, seconds):
             for index, result in zip(indices, results):

@@ -22,6 +22,19 @@ def queue_for(device: torch.device) -> tuple[int, int]:
     return _images.active.handle(device.index), torch.cuda.current_stream(device).cuda_stream
 
 
+def indices_by_device(params: Sequence[torch.Tensor], grads: Sequence[Any]) -> list[Sequence[int]]:
+    """The positions of the parameters that have a gradient, in one list for each device."""
+    indices = [index for index, grad in enumerate(grads) if grad is not None]
+    devices = [param.get_device() for param in params]  # plain ints, far cheaper than `.device`
+    distinct = dict.fromkeys(devices)
+    groups = [indices] if len(distinct) == 1 else [[i for i in indices if devices[i] == d] for d in distinct]
+    return [group for group in groups if group]
+
+
+def pick(items: list[Any], indices: Sequence[int]) -> list[Any]:
+    return items if len(indices) == len(items) else [items[index] for index in indices]
+
+
 def is_capturing(queue: tuple[int, int]) -> bool:
     # The default stream, which is also the CPU's placeholder, cannot be captured.
     return queue[1] != 0 and bool(operators.is_capturing(*queue))

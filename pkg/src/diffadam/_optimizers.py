@@ -7,7 +7,7 @@ from typing import Any, Callable, Iterable, Mapping
 import torch
 
 from . import _checkpoint
-from ._launch import is_capturing, outside_compiled_graphs, queue_for, scalars_for
+from ._launch import indices_by_device, is_capturing, outside_compiled_graphs, pick, queue_for, scalars_for
 from ._library import TORCH_RELEASE, operators
 from ._options import Hyper, check_betas, check_lr, check_non_negative, zero_moment
 
@@ -114,15 +114,14 @@ class Adam(torch.optim.Optimizer):
                 loss = closure()
         with torch.no_grad():
             for group in self.param_groups:
-                by_device: dict[torch.device, list[torch.Tensor]] = {}
-                for param in group["params"]:
-                    if param.grad is not None:
-                        by_device.setdefault(param.device, []).append(param)
-                for device, params in by_device.items():
-                    self._update(group, device, params)
+                params = list(group["params"])
+                grads = [param.grad for param in params]
+                for indices in indices_by_device(params, grads):
+                    self._update(group, pick(params, indices), pick(grads, indices))
         return loss
 
-    def _update(self, group: dict[str, Any], device: torch.device, params: list[Any]) -> None:
+    def _update(self, group: dict[str, Any], params: list[Any], grads: list[Any]) -> None:
+        device = params[0].device
         grad_scale = getattr(self, "grad_scale", None)
         found_inf = getattr(self, "found_inf", None)
         queue = queue_for(device)
@@ -135,7 +134,6 @@ class Adam(torch.optim.Optimizer):
             for param, state in zip(params, states):
                 _prepare_state(state, param, group["amsgrad"], counts_on_device)
 
-        grads = [param.grad for param in params]
         scale = 1.0 if grad_scale is None else grad_scale
         operators.update(
             params,
