@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 import types
 import typing
 from functools import cache
@@ -40,7 +41,7 @@ def read_json(kind: type[_T], path: Path) -> _T:
 def _decode(kind: Any, value: object, source: str, where: str) -> Any:
     if kind is Any or kind is type(value):
         return value
-    if kind is float and type(value) is int:
+    if kind is float and type(value) is int and abs(value) <= sys.float_info.max:
         return float(value)
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):

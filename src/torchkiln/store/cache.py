@@ -135,7 +135,7 @@ def require_space(needed: int, what: str) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    if not folder.is_dir():
+    if folder.is_symlink() or not folder.is_dir():
         folder.unlink(missing_ok=True)
         return
     shutil.rmtree(folder, ignore_errors=True)

@@ -34,6 +34,7 @@ def read(
         body = response.read(_PAGE_LIMIT + 1)
         if len(body) > _PAGE_LIMIT:
             raise BadInput(f"{url} is larger than {report.size(_PAGE_LIMIT)}", "check the URL")
+        _require_whole(response)
         return body
 
     return _request(url, receive, headers or {}, timeout, attempts)
@@ -52,8 +53,7 @@ def fetch(url: str, target: Path, *, sha256: str | None, size: int | None = None
                     digest.update(chunk)
                     file.write(chunk)
                     advance(len(chunk))
-            if getattr(response, "length", None):
-                raise http.client.IncompleteRead(b"")
+            _require_whole(response)
             return digest.hexdigest()
 
         found = _request(url, receive, {}, 180, _ATTEMPTS)
@@ -62,6 +62,12 @@ def fetch(url: str, target: Path, *, sha256: str | None, size: int | None = None
                 f"{name} has sha256 {found}, but {sha256} was expected",
                 "check where it came from; if the file is the right one, correct the hash",
             )
+
+
+def _require_whole(response: IO[bytes]) -> None:
+    """A read of a given size does not notice that the host hung up early."""
+    if getattr(response, "length", None):
+        raise http.client.IncompleteRead(b"")
 
 
 def _request(

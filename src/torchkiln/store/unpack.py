@@ -1,5 +1,8 @@
 """Unpack other people's archives, within limits and never outside the target folder."""
 
+import bz2
+import errno
+import gzip
 import lzma
 import os
 import shutil
@@ -7,9 +10,10 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any, Self, cast
 
 from torchkiln import report
 from torchkiln.errors import BadInput
@@ -17,6 +21,17 @@ from torchkiln.errors import BadInput
 MAX_BYTES = 32 * 10**9
 MAX_MEMBERS = 500_000
 _REMAKE = "get a sound copy of the archive"
+_DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+)
+_MAX_PADDING = 16 << 20
 
 
 class Budget:
@@ -44,16 +59,13 @@ class Budget:
 
 def unpack(archive: Path, target: Path) -> None:
     """Unpack a zip or a tar (plain, gzip, bzip2 or xz), told apart by content."""
-    try:
-        with archive.open("rb") as file:
-            is_zip = file.read(2) == b"PK"
-            file.seek(0)
-            if is_zip:
-                _unpack_zip(file, _Writer(archive.name, target))
-            else:
-                unpack_tar(file, archive.name, target)
-    except (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError) as error:
-        raise BadInput(f"{archive.name} is not a whole archive: {error}", _REMAKE) from error
+    with archive.open("rb") as file, _explaining_damage(archive.name):
+        is_zip = file.read(2) == b"PK"
+        file.seek(0)
+        if is_zip:
+            _unpack_zip(file, _Writer(archive.name, target))
+        else:
+            unpack_tar(file, archive.name, target)
 
 
 def unpack_tar(
@@ -61,8 +73,9 @@ def unpack_tar(
 ) -> None:
     """Unpack a tar in one pass, so `stream` need not seek. `wanted` picks members by name."""
     writer = _Writer(name, target)
-    try:
-        with tarfile.open(fileobj=stream, mode="r|*") as tar:
+    with _explaining_damage(name):
+        plain = _decompressed(stream)
+        with tarfile.open(fileobj=plain, mode="r|", tarinfo=_StrictMember) as tar:
             for member in tar:
                 writer.budget.admit(member.name, member.size)
                 if wanted and not wanted(member.name):
@@ -75,9 +88,61 @@ def unpack_tar(
                     writer.duplicate(member.name, member.linkname)
                 elif member.isfile() and (content := tar.extractfile(member)):
                     writer.file(member.name, content, member.mode)
-    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError) as error:
+        _check_end(plain)
+        writer.make_links()
+
+
+def _check_end(plain: IO[bytes]) -> None:
+    """The compression's checksum lies after the tar's padding."""
+    try:
+        plain.read(_MAX_PADDING)
+    except gzip.BadGzipFile as error:
+        # Raised for what follows a sound stream, such as the byte that pads a member of a .deb.
+        if not str(error).startswith("Not a gzipped file"):
+            raise
+
+
+@contextmanager
+def _explaining_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (*_DAMAGE, OSError) as error:
+        # gzip and bz2 report damage with no errno, and a zip's bad offset fails a seek.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
         raise BadInput(f"{name} is not a whole tar or zip archive: {error}", _REMAKE) from error
-    writer.make_links()
+
+
+class _StrictMember(tarfile.TarInfo):
+    """tarfile takes a missing or damaged header for the archive's end."""
+
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(str(error)) from error
+
+
+class _Peeked:
+    """A stream whose first bytes are known, though it cannot seek."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.head = stream.read(8)
+        self._stream = stream
+
+    def read(self, size: int) -> bytes:
+        taken, self.head = self.head[:size], self.head[size:]
+        return taken + self._stream.read(size - len(taken))
+
+
+def _decompressed(stream: IO[bytes]) -> IO[bytes]:
+    """tarfile's own stream mode checks neither a compressed stream's end nor gzip's checksum."""
+    peeked = _Peeked(stream)
+    openers = [opener for magic, opener in _DECOMPRESSORS.items() if peeked.head.startswith(magic)]
+    return cast(IO[bytes], openers[0](peeked) if openers else peeked)
 
 
 def _unpack_zip(file: IO[bytes], writer: "_Writer") -> None:

@@ -8,7 +8,7 @@ from torchkiln.errors import BadInput
 from torchkiln.variants import table
 
 PTX = "+PTX"
-_ARCH = re.compile(r"(?:(sm|compute)_?)?([1-9]\d?)\.?(\d)([af]?)(\+ptx)?")
+_ARCH = re.compile(r"(?:(sm|compute)_?)?([1-9]\d?)\.?(\d)([af]?)(\+ptx)?", re.ASCII)
 
 
 def parse(text: str) -> tuple[str, ...]:
