@@ -43,8 +43,10 @@ class _Attempt:
             else:
                 self._on_import()
             self._result["outcome"] = "passed"
-        except (Failure, Skip) as error:
-            self._result.update(outcome="skipped" if isinstance(error, Skip) else "failed", detail=str(error))
+        except Failure as failure:
+            self._result.update(outcome="failed", detail=str(failure))
+        except Skip as skip:
+            self._result.update(outcome="skipped", detail=str(skip), image=None)
         return {**self._result, "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
 
     def _on_import(self) -> None:
