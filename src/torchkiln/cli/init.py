@@ -20,4 +20,8 @@ def run(args: argparse.Namespace) -> int:
     report.result(f"Wrote {args.name}, for torch {build.torch} with cpu and {build.variant}. Next:")
     report.result(f"  cd {shlex.quote(str(args.name))}")
     report.result("  torchkiln build --variant cpu")
+    if scaffold.github_origin()[0] == scaffold.UNKNOWN_REPOSITORY:
+        report.result(
+            "Before the first tag, replace OWNER in .github/workflows/wheels.yml with torchkiln's owner."
+        )
     return 0

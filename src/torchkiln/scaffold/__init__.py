@@ -1,9 +1,11 @@
 """Start a new extension from the files under `template/`."""
 
+import json
 import keyword
 import os
 import re
 import sys
+from importlib import metadata
 from pathlib import Path
 
 from torchkiln import __version__
@@ -11,6 +13,7 @@ from torchkiln.errors import BadInput
 from torchkiln.store import cache
 from torchkiln.variants import table
 
+UNKNOWN_REPOSITORY = "OWNER/torchkiln"
 _TEMPLATE = Path(__file__).with_name("template")
 # Modules that the extension needs, folders that it has, and namespaces of torch's own operators.
 _TAKEN = (
@@ -36,12 +39,14 @@ def create(folder: Path, torch: str | None) -> table.TorchBuild:
         raise BadInput(f"{folder} is there already, and is not empty", "choose another name")
     usual = [build for build in table.builds() if build.on_pypi]
     build = [b for b in usual if torch in (None, b.torch, table.release_of(b.torch))][-1]
+    repository, revision = github_origin()
     words = {
         "NAME": folder.name,
         "MODULE": module,
         "TORCH": build.torch,
         "VARIANT": build.variant,
-        "TORCHKILN": __version__,
+        "REPOSITORY": repository,
+        "REVISION": revision,
     }
     partial = folder.with_name(f".{folder.name}.{os.getpid()}.partial")
     try:
@@ -61,6 +66,18 @@ def create(folder: Path, torch: str | None) -> table.TorchBuild:
     finally:
         cache.remove_tree(partial)
     return build
+
+
+def github_origin() -> tuple[str, str]:
+    """The repository and revision that this torchkiln was installed from, for the workflow to call."""
+    try:
+        origin = json.loads(metadata.distribution("torchkiln").read_text("direct_url.json") or "{}")
+    except metadata.PackageNotFoundError:
+        origin = {}
+    github = re.search(r"[/@]github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?/?$", origin.get("url", ""))
+    if github and "vcs_info" in origin:
+        return github[1], origin["vcs_info"]["commit_id"]
+    return UNKNOWN_REPOSITORY, f"v{__version__}"
 
 
 def _module_name(name: str) -> str:
