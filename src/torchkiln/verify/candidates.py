@@ -1,6 +1,7 @@
 """An artifact with its recipe and cell, and what its own bytes say about testing it."""
 
 import re
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
@@ -20,6 +21,7 @@ from torchkiln.variants import table
 
 _INSTALLED_UNDER = re.compile(r"[^/]+\.data/(?:purelib|platlib)/|(?:lib/python[^/]+/)?site-packages/")
 _MODULE = re.compile(r"((?:\w+/)*?\w+)(?:/__init__\.py|\.py|\.(?:cpython-[\w-]+|abi3)\.so)")
+_TRITON = re.compile(rb"^\s*(?:import|from) triton\b", re.MULTILINE)
 # Packages ship these by accident, and they import what only a developer has.
 _NOT_THE_PRODUCT = ("benchmark", "benchmarks", "docs", "example", "examples", "setup", "test", "tests")
 
@@ -67,6 +69,12 @@ class Candidate:
 
     def other_requirements(self) -> list[str]:
         return [str(wanted) for wanted in self.requirements() if not is_torch(wanted)]
+
+    def imports_triton(self) -> bool:
+        """torch brings triton, so a wheel may use it without saying so."""
+        with zipfile.ZipFile(self.file) as wheel:
+            modules = (wheel.read(name) for name in wheel.namelist() if name.endswith(".py"))
+            return any(_TRITON.search(module) for module in modules)
 
 
 def is_torch(requirement: Requirement) -> bool:
