@@ -45,7 +45,9 @@ def unused(elf: Elf, target: Target) -> list[str]:
             if not wanted.isdisjoint(load(reached).defined):
                 wanted -= load(reached).defined
                 idle.pop(name, None)
-    return [name for name in linked if name in idle]
+    # Against a torch that it does not fit, a library seems unused only because its symbols are missing.
+    misfit = any(map(mangling.is_torch, wanted))
+    return [name for name in linked if name in idle and not (misfit and idle[name] and names.is_torch(name))]
 
 
 def foreign_symbols(elf: Elf) -> set[str]:

@@ -52,7 +52,8 @@ def support(files: Sequence[File], gpu: str, whole: Sequence[File] | None = None
     # Each source file gives one image an arch. An arch with far fewer than the others came with
     # a static library or a few special kernels, and does not make the package run there.
     sources = sum(max((code.images for code in group), default=0) for group in _groups(whole or files))
-    served, chosen = 0, []
+    served = 0
+    chosen: list[DeviceCode] = []
     for group in _groups(files):
         fitting = [code for code in group if fits(code, gpu)]
         most = max((code.images for code in fitting), default=0)

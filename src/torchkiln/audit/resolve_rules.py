@@ -19,7 +19,7 @@ _SPLIT_LIBRARIES = ("libtorch_cuda_cu.so", "libtorch_cuda_cpp.so")
 _CORE = ("libc10.so", "libtorch_cpu.so")
 _ALWAYS_LOADED = ("libtorch_python.so", "libtorch_global_deps.so")
 _SYSTEM = ("libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1", "libgomp.so.1")
-_SHOWN = 8
+_SHOWN = 100
 
 
 @dataclass

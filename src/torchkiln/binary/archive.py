@@ -1,7 +1,10 @@
 """The members of a wheel or a conda package, as streams, within the limits on archives."""
 
+import bz2
+import io
 import lzma
 import os
+import re
 import stat
 import struct
 import tarfile
@@ -17,10 +20,13 @@ from typing import IO, Literal, cast
 import zstandard
 
 from torchkiln.errors import BadInput
-from torchkiln.store.unpack import Budget
+from torchkiln.store.unpack import MAX_MEMBERS, Budget
 
 Container = Literal["zip", "conda", "tar.bz2"]
 REMAKE = "get a sound copy of the file"
+_MAX_TAR_HEADER = 1 << 20
+# The record at the end of a zip that counts its members, once they outgrow 16 bits.
+_ZIP64_END = re.compile(rb"PK\x06\x06.{28}(.{8}).{16}PK\x06\x07.{16}PK\x05\x06.{18}\Z", re.DOTALL)
 _DAMAGE = (
     EOFError,
     NotImplementedError,
@@ -67,10 +73,14 @@ def container(path: Path) -> Container | None:
         return None
     with path.open("rb") as file:
         magic = file.read(3)
+        file.seek(max(path.stat().st_size - 128, 0))
+        end = _ZIP64_END.search(file.read())
     if magic == b"BZh":
         return "tar.bz2"
     if magic[:2] != b"PK":
         return None
+    if end and int.from_bytes(end[1], "little") > MAX_MEMBERS:
+        raise BadInput(f"{path.name} has more than {MAX_MEMBERS:,} members", "split it")
     with reading(path), zipfile.ZipFile(path) as archive:
         return "conda" if _conda_parts(archive, "info") else "zip"
 
@@ -88,8 +98,9 @@ def members(path: Path, kind: Container) -> Iterator[Member]:
 def tar_streams(path: Path, kind: Container, parts: tuple[str, ...] = ("info", "pkg")) -> Iterator[IO[bytes]]:
     """The tars in a conda package: one in the old format, and the named `parts` in the new."""
     if kind == "tar.bz2":
-        with path.open("rb") as file:
-            yield file
+        # tarfile's own bzip2 reader unpacks without a bound, and stops after the first stream.
+        with bz2.open(path) as file:
+            yield cast(IO[bytes], file)
         return
     with zipfile.ZipFile(path) as archive:
         for part in parts:
@@ -102,9 +113,11 @@ def tar_streams(path: Path, kind: Container, parts: tuple[str, ...] = ("info", "
 
 
 def tar_members(stream: IO[bytes], budget: Budget) -> Iterator[Member]:
-    with tarfile.open(fileobj=stream, mode="r|*", bufsize=1 << 16) as tar:
+    rationed = _Rationed(stream)
+    with tarfile.open(fileobj=rationed, mode="r|", bufsize=1 << 16) as tar:
         for entry in tar:
             budget.admit(entry.name, entry.size)
+            rationed.left = entry.size + _MAX_TAR_HEADER
             name = entry.name.removeprefix("./")
             content = cast(Callable[[], IO[bytes]], partial(tar.extractfile, entry))
             if entry.issym():
@@ -114,6 +127,26 @@ def tar_members(stream: IO[bytes], budget: Budget) -> Iterator[Member]:
                 yield Member(name, 0, content, link=entry.linkname)
             elif entry.isfile():
                 yield Member(name, entry.size, content)
+        # tarfile takes a missing or damaged header for the end, which is really two empty blocks.
+        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("its tar has no end")
+    # Checksums come last.
+    stream.read(_MAX_TAR_HEADER)
+
+
+class _Rationed(io.RawIOBase):
+    """tarfile reads an extended header whole, however large it claims to be."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.left = _MAX_TAR_HEADER
+
+    def read(self, size: int = -1) -> bytes:
+        content = self._stream.read(size)
+        self.left -= len(content)
+        if self.left < 0:
+            raise tarfile.ReadError("a tar header is too large")
+        return content
 
 
 def _zip_members(path: Path, budget: Budget) -> Iterator[Member]:

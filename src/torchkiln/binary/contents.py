@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from torchkiln.binary import archive, device, elf, package
 from torchkiln.binary.device import DeviceCode
@@ -64,7 +65,19 @@ class Contents:
 
 
 def read(path: Path, *, mentions: bool = False) -> Contents:
-    """`mentions` also notes which libraries each file names, which takes longer."""
+    """`mentions` also notes which libraries each file names, which takes longer.
+
+    A file that cannot be read is refused in one line, so that a loop over many files stays legible.
+    """
+    if not path.exists():
+        raise BadInput(f"there is no file {path}")
+    try:
+        return _read(path, mentions)
+    except BadInput as error:
+        raise BadInput(": ".join(filter(None, (error.message, error.fix)))) from error
+
+
+def _read(path: Path, mentions: bool) -> Contents:
     if path.is_dir():
         return from_members(str(path), "folder", on_disk(path, walk(path)), mentions=mentions, root=path)
     container = archive.container(path)
@@ -109,12 +122,16 @@ def on_disk(root: Path, names: Iterable[str]) -> Iterator[archive.Member]:
             status = path.stat()
         except (OSError, ValueError):
             continue
-        content = partial(path.open, "rb")
+        content = partial(_open, path)
         # Some installers link every file to their store: only a link to another member is an alias.
         if path.is_symlink() and (target := os.path.relpath(path.resolve(), root.resolve())) in listed:
             yield archive.Member(name, 0, content, link=target)
         elif stat.S_ISREG(status.st_mode):
             yield archive.Member(name, status.st_size, content, on_disk=path)
+
+
+def _open(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _single_file(path: Path) -> Contents:

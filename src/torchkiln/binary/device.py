@@ -17,7 +17,7 @@ _FATBIN_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
 _COMMENTS = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|//[^\n]*+\n|/\*(?>.*?\*/))*+", re.DOTALL)
 _PTX_HEAD = 16 << 10
 # One sample of this size for each stride gives the estimate of what an arch adds to the download.
-_SAMPLE, _STRIDE = 64 << 10, 4 << 20
+_SAMPLE, _STRIDE = 64 << 10, 16 << 20
 
 
 @dataclass(frozen=True)
@@ -196,5 +196,5 @@ class _Scan:
             tally.sampled += len(sample)
             tally.deflated += len(zlib.compress(sample, 3))
             # Close together at first, so that small files get several samples too.
-            tally.next_sample += min(_STRIDE, max(_SAMPLE, tally.next_sample // 4))
+            tally.next_sample += min(_STRIDE, max(_SAMPLE, tally.next_sample // 2))
         return tally

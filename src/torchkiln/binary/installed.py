@@ -50,7 +50,7 @@ class Distribution:
                     yield name, library
 
     def links_any(self, wanted: Callable[[str], bool]) -> bool:
-        """Whether one of its libraries links such a name. A damaged one is judged by the names in its start."""
+        """Whether it links such a name. A damaged library is judged by the names that it holds."""
         for _, path in self._library_files():
             try:
                 library = elf.read_elf(path, symbols=False)

@@ -124,7 +124,7 @@ def extract(path: Path, folder: Path) -> None:
     """Unpack either kind, within the limits and never outside `folder`."""
     kind = _container(path)
     with archive.reading(path):
-        if kind != "conda":
+        if kind == "zip":
             unpack.unpack(path, folder)
             return
         for stream in archive.tar_streams(path, kind):

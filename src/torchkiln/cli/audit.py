@@ -13,6 +13,8 @@ from torchkiln.host import interpreter
 from torchkiln.model import Finding, to_json
 from torchkiln.variants import archs, spelling, table
 
+_SYMBOLS_SHOWN = 8
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -42,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
             found,
             promised,
             site_packages=python.site_packages if python else (),
-            glibc=python and python.glibc,
+            glibc=python.glibc if python else None,
         )
         waivers = found.metadata.record.waivers if found.metadata and found.metadata.record else {}
         ok &= not any(f.severity == "error" and f.code not in waivers for f in findings)
@@ -66,11 +68,21 @@ def show(findings: Sequence[Finding], waivers: Mapping[str, str], within: str = 
     for finding in findings:
         where = "" if finding.path == within else f"{finding.path} "
         if finding.code in waivers:
-            report.result(f"  waived [{finding.code}] {where}{finding.message}")
+            report.result(f"  waived [{finding.code}] {where}{brief(finding)}")
             report.result(f"    reason: {waivers[finding.code]}")
         else:
-            report.result(f"  {finding.severity} [{finding.code}] {where}{finding.message}")
+            report.result(f"  {finding.severity} [{finding.code}] {where}{brief(finding)}")
             report.result(f"    fix: {finding.fix}")
+
+
+def brief(finding: Finding) -> str:
+    """The message, with a list of missing symbols set one to a line and cut short."""
+    lead, found, listed = finding.message.partition(" lacks: ")
+    if not found:
+        return finding.message
+    symbols = listed.split("; ")
+    more = ["... (--json names more)"] if symbols[_SYMBOLS_SHOWN:] else []
+    return "\n      ".join([f"{lead} lacks:", *symbols[:_SYMBOLS_SHOWN], *more])
 
 
 def _release(text: str) -> str:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator, Sequence
 
 from torchkiln import doctor, report
-from torchkiln.cli.audit import tally
+from torchkiln.cli.audit import brief, tally
 from torchkiln.doctor.extensions import Extension
 from torchkiln.doctor.machine import Machine
 from torchkiln.host import interpreter, toolkit
@@ -128,6 +128,6 @@ def _findings(title: str, findings: Sequence[Finding]) -> None:
         report.result(f"\n{title}:")
     # Findings with one cause have one fix, which is said once, after the last of them.
     for finding, following in zip(findings, [*findings[1:], None], strict=False):
-        report.result(f"  {finding.severity} [{finding.code}] {finding.path} {finding.message}")
+        report.result(f"  {finding.severity} [{finding.code}] {finding.path} {brief(finding)}")
         if following is None or following.fix != finding.fix:
             report.result(f"    fix: {finding.fix}")

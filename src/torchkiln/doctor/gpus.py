@@ -90,7 +90,7 @@ def _advice(machine: Machine, name: str, gpu: Gpu, driver: Driver) -> str:
         rest = "" if name == "torch" else f", then install the {name} for that torch"
         return torch_to_install(machine, gpu, driver) + rest
     return (
-        f"install a {name} for torch {torch.release} and {torch.variant} that has arch {gpu.arch}, "
+        f"install a build of {name} for torch {torch.release} and {torch.variant} that has arch {gpu.arch}, "
         f'or compile it with TORCH_CUDA_ARCH_LIST="{gpu.arch}"'
     )
 

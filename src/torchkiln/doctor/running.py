@@ -59,9 +59,10 @@ def _import(machine: Machine) -> Iterator[Finding]:
     error = machine.imported.error
     if error and not any(finding.severity == "error" for finding in stack):
         torch = machine.python.torch
-        fix = f"run: {python} -m pip install --force-reinstall torch" + (
-            f"=={torch.version}" if torch else ""
-        )
+        pin = f"=={torch.version.partition('+')[0]}" if torch else ""
+        fix = f"run: {python} -m pip install --force-reinstall torch{pin} (from the same index)"
+        if machine.torch_is_from_conda:
+            fix = "run: conda install --force-reinstall pytorch"
         if torch and torch.cuda and ".so" in error:
             fix = f"try it with LD_LIBRARY_PATH unset, which can hide torch's own CUDA libraries; else {fix}"
         yield Finding("torch-import-fails", "error", "torch", f"does not import: {error}", fix)
@@ -82,7 +83,8 @@ def _executable_stack(machine: Machine) -> Iterator[Finding]:
                 "executable-stack",
                 "error" if machine.imported.error else "warning",
                 str(path),
-                f'asks for an executable stack, which glibc {python.glibc} refuses ("cannot enable executable stack")',
+                f"asks for an executable stack, which glibc {python.glibc} refuses "
+                '("cannot enable executable stack")',
                 f"run: pip install patchelf && patchelf --clear-execstack {shlex.quote(str(path))}"
                 " (or move to torch 1.13 or later)",
             )
@@ -97,6 +99,6 @@ def _conda(machine: Machine) -> Iterator[Finding]:
             "conda-cuda-mismatch",
             "warning",
             conda.package,
-            f"is {conda.version}, but conda's pytorch is built for CUDA {torch.cuda}, and loads its libraries",
+            f"is {conda.version}, but the pytorch that loads its libraries is built for CUDA {torch.cuda}",
             f"run: conda install {conda.package}={torch.cuda}",
         )

@@ -1,0 +1,36 @@
+import json
+import sys
+import venv
+from types import SimpleNamespace
+
+import pytest
+from audit_workshop import Workshop
+
+from torchkiln import cli
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    return Workshop(tmp_path_factory.mktemp("workshop"))
+
+
+@pytest.fixture
+def kiln(capsys):
+    """Run the command. With --json, `.json` is what it printed."""
+
+    def run(*words):
+        capsys.readouterr()
+        status = cli.main([str(word) for word in words])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err, json="--json" in words and json.loads(out))
+
+    return run
+
+
+@pytest.fixture
+def env(tmp_path):
+    """An empty virtual environment."""
+    folder = tmp_path / "env"
+    venv.create(folder, symlinks=True)
+    site = folder / f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
+    return SimpleNamespace(folder=folder, python=folder / "bin/python", site=site)
