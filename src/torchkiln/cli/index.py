@@ -26,7 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.add and not args.dist.is_dir():
         raise BadInput(f"there is no folder {args.dist}", "build something, or name files with --add")
-    added = [description.path for description in adopt(args.dist, args.add)]
+    if args.add:
+        added = [description.path for description in adopt(args.dist, args.add)]
+    else:
+        added = []
+        with tree.changing(args.dist) as change:
+            change.rescan()
     count = tree.count(args.dist)
     if args.json:
         report.result_json({"ok": True, "added": added, "artifacts": count})

@@ -22,7 +22,7 @@ class _Arrival:
 
 
 def adopt(dist: Path, sources: Sequence[Path]) -> list[Description]:
-    """Everything is read and checked before anything is written. Ends with a check of the whole tree."""
+    """Everything is read and checked before anything is written."""
     arrivals = [arrival for source in sources for arrival in _arrivals(source)]
     first: dict[str, _Arrival] = {}
     for arrival in arrivals:
@@ -40,7 +40,6 @@ def adopt(dist: Path, sources: Sequence[Path]) -> list[Description]:
                 change.record(path, history.evidence)
                 if history.yanked:
                     change.yank(path, Path(f"{arrival.file}{layout.YANKED}").read_bytes())
-        change.rescan()
     return [arrival.description for arrival in first.values()]
 
 

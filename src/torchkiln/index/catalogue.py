@@ -142,10 +142,12 @@ def dump(entries: Iterable[Entry]) -> bytes:
     return f'{{"schema": {Catalogue.SCHEMA}, "artifacts": [\n{rows}\n]}}\n'.encode()
 
 
-def current(listing: Collection[str], read: Reader, *, distrust: Collection[str] = ()) -> list[Entry]:
-    """The entries of a tree. Its catalogue saves reading the small files of every unchanged artifact."""
-    known = _salvage(read(layout.CATALOGUE)) if layout.CATALOGUE in listing else ()
-    by_path = {entry.path: entry for entry in known if entry.path not in distrust}
+def current(
+    listing: Collection[str], read: Reader, *, at_hand: Iterable[Entry] = (), distrust: Collection[str] = ()
+) -> list[Entry]:
+    """The entries of a tree. Its catalogue and `at_hand` save reading the small files of each artifact."""
+    listed = _salvage(read(layout.CATALOGUE)) if layout.CATALOGUE in listing else ()
+    by_path = {entry.path: entry for entry in (*at_hand, *listed) if entry.path not in distrust}
     entries = []
     for path, presence in present(listing).items():
         entry = by_path.get(path)

@@ -200,10 +200,12 @@ def _artifact(dist: Path, path: str) -> Artifact:
 
 def _looks_described(file: Path) -> bool:
     """A description is written after its file, so a file that is newer has been changed."""
-    needed = [layout.DESCRIPTION, layout.METADATA] if file.suffix == ".whl" else [layout.DESCRIPTION]
-    if not all(_beside(file, suffix).is_file() for suffix in needed):
+    described = [file, _beside(file, layout.METADATA)] if file.suffix == ".whl" else [file]
+    try:
+        written = _beside(file, layout.DESCRIPTION).stat().st_ctime_ns
+        return all(one.stat().st_ctime_ns <= written for one in described)
+    except FileNotFoundError:
         return False
-    return file.stat().st_ctime_ns <= _beside(file, layout.DESCRIPTION).stat().st_ctime_ns
 
 
 def _reader(dist: Path) -> Reader:

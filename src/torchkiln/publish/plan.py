@@ -91,6 +91,6 @@ class Planner:
             if sha256 and (not file.is_file() or file_sha256(file) != sha256):
                 raise Failed(
                     f"{file} has changed since it was indexed and tested",
-                    f"build it again, or run `torchkiln index --add {self.dist / artifact.path}`",
+                    "build it again, or take it as it is with `torchkiln index`, which voids its results",
                 )
         self._verified.add(artifact.path)

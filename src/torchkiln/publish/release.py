@@ -14,6 +14,7 @@ from torchkiln import report
 from torchkiln.errors import BadInput, Unavailable
 from torchkiln.index import catalogue, layout, pages, tree
 from torchkiln.index.artifact import Artifact, Yank, encode, present, result_name
+from torchkiln.index.catalogue import Entry
 from torchkiln.publish import signoff
 from torchkiln.publish.plan import Item, Planner
 from torchkiln.publish.target import Conflict, Target, Upload
@@ -38,8 +39,9 @@ def publish(
         if not dry_run:
             target.prepare()
             _upload_all(dist, target, items, listing)
-            _write_pages(target, listing)
-            target.commit(_describe([item.artifact for item in items if item.action == "new"]))
+            new = [item.entry for item in items if item.action == "new"]
+            _write_pages(target, listing, new)
+            target.commit(_describe(new))
         return items
 
     with tree.frozen(dist):
@@ -113,9 +115,9 @@ def _upload(dist: Path, target: Target, artifact: Artifact, listing: Mapping[str
             target.create(path + suffix, content)
 
 
-def _write_pages(target: Target, versions: Mapping[str, str]) -> None:
+def _write_pages(target: Target, versions: Mapping[str, str], new: Sequence[Entry] = ()) -> None:
     """`versions` were read before the listing below, so no page is ever replaced from an older view."""
-    entries = catalogue.current(target.listing(), target.read)
+    entries = catalogue.current(target.listing(), target.read, at_hand=new)
     for path, content in target.spread(pages.render(entries)).items():
         version = versions.get(path)
         if version is None or not target.holds(version, content):
@@ -151,6 +153,6 @@ def _find(file: str, published: list[str]) -> str:
     )
 
 
-def _describe(new: list[Artifact]) -> str:
-    releases = dict.fromkeys(f"{one.name} {one.version.partition('+')[0]}" for one in new)
+def _describe(new: list[Entry]) -> str:
+    releases = dict.fromkeys(f"{one.name} {one.public_version}" for one in new)
     return f"Publish {', '.join(releases)}"[:200] if new else "Update results and pages"

@@ -1,0 +1,146 @@
+"""The workflows: linted by the real tools, and their commands run here, job by job."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tiny_index as tiny
+import yaml
+from tiny_users import conda_tool
+
+from torchkiln.host import gpu
+
+ROOT = Path(__file__).parents[2]
+WORKFLOWS = sorted((ROOT / ".github/workflows").glob("*.yml"))
+RELEASE = yaml.safe_load((ROOT / ".github/workflows/build-and-publish.yml").read_text())
+NO_SECRETS = {f"secrets.{name}": "" for name in RELEASE[True]["workflow_call"]["secrets"]}
+
+
+def test_actionlint_passes():
+    command = [conda_tool("actionlint"), f"-shellcheck={conda_tool('shellcheck')}", *WORKFLOWS]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+def test_zizmor_passes():
+    command = [conda_tool("zizmor"), "--offline", "--config", ".github/zizmor.yml", ".github"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("workflow", WORKFLOWS, ids=lambda path: path.name)
+def test_steps_only_install_and_call_nox_or_torchkiln(workflow):
+    document = yaml.safe_load(workflow.read_text())
+    assert document["permissions"] == {}
+    for job in document["jobs"].values():
+        for step in job.get("steps", ()):
+            for line in step.get("run", "").splitlines():
+                assert re.fullmatch(r"#.*|(pip install|nox|torchkiln) [^;&|`]+", line)
+
+
+class Runner:
+    """Runs a job's commands in a fresh copy of a project. A folder stands in for GitHub's artifact store."""
+
+    def __init__(self, folder, project, destination):
+        self.folder, self.project, self.store = folder, project, folder / "artifacts"
+        self.outputs = {}
+        self.context = {
+            **NO_SECRETS,
+            **{
+                f"inputs.{name}": spec.get("default", "")
+                for name, spec in RELEASE[True]["workflow_call"]["inputs"].items()
+            },
+            "inputs.destination": destination,
+            "github.server_url": "https://127.0.0.1",
+            "github.token": "none",
+        }
+
+    def expand(self, text, context):
+        def value(match):
+            # `a || b` is a, unless that is empty.
+            options = (context[option.strip()] for option in match[1].split("||"))
+            return str(next((option for option in options if option != ""), ""))
+
+        return re.sub(r"\$\{\{(.+?)\}\}", value, str(text))
+
+    def run(self, job, **context):
+        """Returns the first step that fails, or None."""
+        temp = self.folder / f"job{len(list(self.folder.glob('job*')))}"
+        checkout = shutil.copytree(self.project, temp / "checkout")
+        context = {**self.context, "runner.temp": temp, **context}
+        (temp / "output").touch()
+        for step in RELEASE["jobs"][job]["steps"]:
+            action, given = step.get("uses", ""), step.get("with", {})
+            if "upload-artifact" in action:
+                shutil.copytree(checkout / given["path"], self.store / self.expand(given["name"], context))
+            elif "download-artifact" in action:
+                for artifact in self.store.glob(self.expand(given["pattern"], context)):
+                    shutil.copytree(artifact, Path(self.expand(given["path"], context), artifact.name))
+            elif "torchkiln " in step.get("run", ""):
+                settings = {**RELEASE["env"], **step.get("env", {})}
+                variables = {
+                    **os.environ,
+                    **{name: self.expand(text, context) for name, text in settings.items()},
+                    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+                    "GITHUB_OUTPUT": str(temp / "output"),
+                    "RUNNER_TEMP": str(temp),
+                }
+                command = ["bash", "-e", "-c", step["run"]]
+                done = subprocess.run(command, cwd=checkout, env=variables, capture_output=True, text=True)
+                if done.returncode:
+                    return done
+        self.outputs |= dict(line.split("=", 1) for line in (temp / "output").read_text().splitlines())
+        return None
+
+
+def without_times(root):
+    """A result holds the time of its run, and is named by its content."""
+    files = {path: content for path, content in tiny.contents(root).items() if ".tests/" not in path}
+    files["torchkiln-index.json"] = re.sub(rb"-\w{12}\.json", b".json", files["torchkiln-index.json"])
+    return {path: content for path, content in files.items() if not path.startswith(".")}
+
+
+@pytest.mark.slow
+def test_a_release_shard_by_shard_gives_the_index_of_one_local_run(tmp_path):
+    project = tmp_path / "project"
+    for name in ("pkg", "csrc", "examples"):
+        shutil.copytree(ROOT / name, project / name)
+    shutil.copy(ROOT / "LICENSE", project)
+    recipe = (ROOT / "recipes/diffadam/recipe.toml").read_text()
+    (project / "recipes/diffadam").mkdir(parents=True)
+    (project / "recipes/diffadam/recipe.toml").write_text(
+        re.sub(r"\[\[matrix\]\]\n(?:.+\n)+", "", recipe)
+        + '\n[[matrix]]\ntorch = ["1.12.1"]\nvariants = ["cpu", "cu102"]\n'
+    )
+    subprocess.run(["git", "init", "--quiet", "--bare", tmp_path / "remote"], check=True)
+    runner = Runner(tmp_path, project, f"git+{tmp_path}/remote#gh-pages")
+
+    assert runner.run("plan") is None
+    shards = json.loads(runner.outputs["shards"])
+    assert (len(shards), runner.outputs["cuda"], runner.outputs["bench"]) == (2, "true", "true")
+    for shard in shards:
+        cells = {
+            "matrix.shard.index": shard["index"],
+            "join(matrix.shard.cells, ',')": ",".join(shard["cells"]),
+        }
+        assert runner.run("build", **cells) is None
+    allow, gpu_passed = "inputs.allow-untested && 'yes'", "needs.gpu.result == 'success' && 'tested'"
+    without_gpu = {gpu_passed: "", "'dist-*'": "dist-*", "''": ""}
+    if not gpu.gpus():
+        assert "no usable GPU" in runner.run("gpu").stderr
+        assert "needs a pass at level kernels" in runner.run("publish", **without_gpu, **{allow: ""}).stderr
+    assert runner.run("publish", **without_gpu, **{allow: "yes"}) is None
+
+    subprocess.run([sys.executable, "-m", "torchkiln", "build"], cwd=project, check=True)
+    subprocess.run(
+        ["git", "clone", "-q", "-b", "gh-pages", tmp_path / "remote", tmp_path / "site"], check=True
+    )
+    assert len(list(tmp_path.glob("site/whl/*/*.whl"))) == 2
+    assert without_times(tmp_path / "site") == without_times(project / "dist")
+    assert runner.run("plan") is None
+    assert runner.outputs["shards"] == "[]"
