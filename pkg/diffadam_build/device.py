@@ -51,7 +51,8 @@ class Nvcc:
     def jobs(self, archs: list[Arch], layout: str) -> list[Job]:
         # The source is the same for every chip, so the front end, which is the slow half, runs once.
         base = archs[0]._replace(suffix="")
-        nvcc = [str(self.path), "-ccbin", cxx_command()[-1], "-Wno-deprecated-gpu-targets"]
+        cxx = [word for word in cxx_command() if not word.startswith("-")][-1]
+        nvcc = [str(self.path), "-ccbin", cxx, "-Wno-deprecated-gpu-targets"]
         fronts = {_ptx(arch): arch for arch in archs if arch.ptx}
         jobs = [
             Job(

@@ -11,6 +11,9 @@ ARTIFACT = os.environ.get("TORCHKILN_ARTIFACT")
 
 
 def pytest_configure():
+    # On a busy machine OpenMP's spinning makes small tests a hundred times slower.
+    # test_cpu.py shows that more threads give the same bits.
+    torch.set_num_threads(1)
     if ARTIFACT:
         try:
             _images.active = _images.images_below(Path(ARTIFACT))

@@ -53,4 +53,5 @@ def test_the_instruction_set_changes_nothing(name):
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)
     print(operators.instruction_set(), fingerprint())
