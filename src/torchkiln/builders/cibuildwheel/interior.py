@@ -86,7 +86,7 @@ def _mounts(job: Job) -> list[str]:
 
 
 def _can_mount(path: Path) -> bool:
-    plain = path.is_absolute() and ".." not in path.parts and ":" not in str(path)
+    plain = path.root == "/" and ".." not in path.parts and ":" not in str(path)
     try:
         return plain and not _IMAGES_OWN.fullmatch(str(path)) and (path.is_dir() or path.is_file())
     except OSError:

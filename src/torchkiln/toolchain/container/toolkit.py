@@ -16,9 +16,10 @@ def copy_out(image: Image, toolkit: Toolkit) -> Path:
         with report.step(title), engine.run_options(image.engine) as options:
             container = process.run([image.engine, "create", *options, image.id, "/bin/bash"]).stdout.strip()
             process.run([image.engine, "cp", f"{container}:{toolkit.home}/.", folder])
+            root = next(folder.glob("targets/x86_64-linux"), folder)
             for file in map(PurePosixPath, toolkit.outside):
-                target = folder / ("include" if file.suffix == ".h" else "lib64")
+                target = root / ("include" if file.suffix == ".h" else "lib")
                 target.mkdir(exist_ok=True)
-                process.run([image.engine, "cp", f"{container}:{file}", target.resolve() / file.name])
+                process.run([image.engine, "cp", f"{container}:{file}", target / file.name])
 
     return cache.entry("cuda", f"image-{toolkit.release}-{image.id[:12]}", fill)
