@@ -1,5 +1,6 @@
 """Results on the CPU depend on neither the threads nor the instruction set."""
 
+import ctypes
 import hashlib
 import os
 import subprocess
@@ -26,7 +27,7 @@ def fingerprint():
         point[0].grad = point[1].detach()
         diffadam.AdamW(point[:1], amsgrad=True).step()
         for tensor in [point[0], *(tensor for order in orders for tensor in order)]:
-            digest.update(str(tensor.shape).encode() + tensor.detach().double().numpy().tobytes())
+            digest.update(ctypes.string_at(tensor.data_ptr(), tensor.numel() * tensor.element_size()))
     return digest.hexdigest()
 
 
