@@ -27,12 +27,11 @@ def run(args: argparse.Namespace) -> int:
     if not args.add and not args.dist.is_dir():
         raise BadInput(f"there is no folder {args.dist}", "build something, or name files with --add")
     if args.add:
-        added = [description.path for description in adopt(args.dist, args.add)]
+        added, count = adopt(args.dist, args.add)
     else:
-        added = []
         with tree.changing(args.dist) as change:
             change.rescan()
-    count = tree.count(args.dist)
+        added, count = [], len(change.entries)
     if args.json:
         report.result_json({"ok": True, "added": added, "artifacts": count})
         return 0

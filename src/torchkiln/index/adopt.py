@@ -21,8 +21,8 @@ class _Arrival:
     history: Artifact | None  # what the tree that it comes from knows about it
 
 
-def adopt(dist: Path, sources: Sequence[Path]) -> list[Description]:
-    """Everything is read and checked before anything is written."""
+def adopt(dist: Path, sources: Sequence[Path]) -> tuple[list[str], int]:
+    """Returns the added paths and the tree's count. Everything is checked before anything is written."""
     arrivals = [arrival for source in sources for arrival in _arrivals(source)]
     first: dict[str, _Arrival] = {}
     for arrival in arrivals:
@@ -40,7 +40,7 @@ def adopt(dist: Path, sources: Sequence[Path]) -> list[Description]:
                 change.record(path, history.evidence)
                 if history.yanked:
                     change.yank(path, Path(f"{arrival.file}{layout.YANKED}").read_bytes())
-    return [arrival.description for arrival in first.values()]
+    return list(first), len(change.entries)
 
 
 def _arrivals(source: Path) -> list[_Arrival]:

@@ -19,6 +19,7 @@ from torchkiln.model.speed import SpeedResult
 from torchkiln.variants.table import CPU
 
 _FOLDER_NAMES = re.compile(r"\w[\w.-]* (?:cpu|cu\d{2,3}) \d+\.\d+", re.ASCII)
+_CELL_PYTHON = re.compile(r"-py3\.\d+-")
 _ARCHS = re.compile(r"(?:\d+\.\d[af]?(?:\+PTX)?(?: |$))*", re.ASCII)
 
 
@@ -147,7 +148,8 @@ def current(
 ) -> list[Entry]:
     """The entries of a tree. Its catalogue and `at_hand` save reading the small files of each artifact."""
     listed = _salvage(read(layout.CATALOGUE)) if layout.CATALOGUE in listing else ()
-    by_path = {entry.path: entry for entry in (*at_hand, *listed) if entry.path not in distrust}
+    by_path = {entry.path: entry for entry in at_hand}
+    by_path |= {entry.path: entry for entry in listed if entry.path not in distrust}
     entries = []
     for path, presence in present(listing).items():
         entry = by_path.get(path)
@@ -159,16 +161,17 @@ def current(
 
 def vouchers(entries: Sequence[Entry]) -> dict[str, Entry]:
     """By path, the entry whose tests count for each: itself, or a better tested Python of its cell."""
-    best: dict[object, Entry] = {}
+    families: dict[object, list[Entry]] = {}
     for entry in entries:
-        if not entry.failures and not entry.yanked:
-            rival = best.setdefault(_family(entry), entry)
-            if evidence.rank(entry.level) > evidence.rank(rival.level):
-                best[_family(entry)] = entry
-    return {
-        entry.path: max((entry, best.get(_family(entry), entry)), key=lambda one: evidence.rank(one.level))
-        for entry in entries
-    }
+        families.setdefault(_family(entry), []).append(entry)
+    found = {}
+    for family in families.values():
+        sound = (entry for entry in family if not entry.failures and not entry.yanked)
+        best = max(sound, key=lambda entry: evidence.rank(entry.level), default=None)
+        for entry in family:
+            is_behind = best is not None and evidence.rank(best.level) > evidence.rank(entry.level)
+            found[entry.path] = best if best and is_behind else entry
+    return found
 
 
 def lacks_tests(entry: Entry, voucher: Entry) -> bool:
@@ -203,7 +206,7 @@ def _is_from_the_future(content: bytes) -> bool:
 def _family(entry: Entry) -> object:
     if not entry.source_sha256:
         return entry.path
-    cell = re.sub(r"-py3\.\d+-", "-", entry.cell)
+    cell = _CELL_PYTHON.sub("-", entry.cell)
     return cell, entry.version, entry.build_number, entry.source_sha256, entry.archs, entry.substitutions
 
 

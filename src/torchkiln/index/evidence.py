@@ -6,11 +6,12 @@ from torchkiln.model import LEVELS, TestResult
 from torchkiln.model.speed import SpeedResult
 
 Result = TestResult | SpeedResult
+_RANKS = (None, *LEVELS)
 
 
 def rank(level: str | None) -> int:
     """No level, then import, kernels and full."""
-    return (None, *LEVELS).index(level)
+    return _RANKS.index(level)
 
 
 def repeats(later: Result, earlier: Result) -> bool:

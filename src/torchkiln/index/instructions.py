@@ -51,10 +51,11 @@ def wheel_steps(entry: Entry, root: str, pythons: tuple[str, ...]) -> list[Step]
     if not (upstream and upstream.on_pypi):
         torch += f" --extra-index-url {_TORCH_INDEX}/{entry.variant}"
     python = table.nearest_python(pythons) if pythons else table.data()["default-python"]
+    folder_name = f"env-{entry.variant}"
     return [
         Step(
             f"For a new environment (Python {python_range(pythons)})",
-            f"uv venv --seed --python {python} && . .venv/bin/activate",
+            f"uv venv --seed --python {python} {folder_name} && . {folder_name}/bin/activate",
             optional=True,
         ),
         Step(f"If you lack torch {entry.torch} ({entry.variant})", torch, optional=True),

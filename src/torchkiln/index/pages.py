@@ -23,7 +23,7 @@ def render(entries: Sequence[Entry]) -> dict[str, bytes]:
 
 
 def is_page(path: str) -> bool:
-    return layout.file_name(path) in _NAMES
+    return path.endswith(_NAMES) and layout.file_name(path) in _NAMES
 
 
 def refuse_foreign(listing: Collection[str], read: Reader, where: str) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from html import escape
-from urllib.parse import quote
 
 from torchkiln.index import layout
 from torchkiln.index.catalogue import Entry
@@ -37,12 +36,14 @@ def render(entries: Iterable[Entry]) -> dict[str, bytes]:
 
 def _link_tail(entry: Entry) -> str:
     """An anchor from the file's name on; what comes before depends on the page."""
+    file = entry.file  # An entry's path holds nothing that HTML or a URL must escape, bar "+".
     python = f' data-requires-python="{escape(entry.requires_python)}"' if entry.requires_python else ""
     digest = f"sha256={escape(entry.metadata_sha256)}"
     # The second spelling is the one that pip read before PEP 714.
     metadata = f' data-core-metadata="{digest}" data-dist-info-metadata="{digest}"'
     # S3 reads a bare "+" in a path as a space.
-    return f'{quote(entry.file)}#sha256={escape(entry.sha256)}"{python}{metadata}>{entry.file}</a>'
+    href = file.replace("+", "%2B")
+    return f'{href}#sha256={escape(entry.sha256)}"{python}{metadata}>{file}</a>'
 
 
 def _page(title: str, anchors: list[str]) -> bytes:

@@ -34,6 +34,8 @@ class Change:
     def __init__(self, dist: Path) -> None:
         self.dist = dist
         self.touched: set[str] = set()
+        self.described: list[Entry] = []  # saves reading back what was just written
+        self.entries: list[Entry] = []  # of the whole tree, once the change has ended
 
     def add(self, file: Path, repodata: dict[str, Any] | None = None) -> Description:
         from torchkiln.index.describe import describe
@@ -59,6 +61,7 @@ class Change:
         if metadata:
             atomic.write(_beside(target, layout.METADATA), metadata)
         atomic.write(sidecar, encode(description))
+        self.described.append(catalogue.entry_of(Artifact(**vars(description))))
 
     def record(self, path: str, results: Iterable[evidence.Result]) -> None:
         """Keep results beside an artifact, in place of the earlier runs that they repeat."""
@@ -126,9 +129,9 @@ def changing(dist: Path) -> Iterator[Change]:
         except BadInput:
             # What came before the bad file is whole, and belongs on the pages.
             if change.touched:
-                _write_pages(dist, change.touched)
+                _write_pages(change)
             raise
-        _write_pages(dist, change.touched)
+        _write_pages(change)
 
 
 def frozen(dist: Path) -> AbstractContextManager[object]:
@@ -149,7 +152,7 @@ def add(
 def add_results(dist: Path, results: Iterable[evidence.Result]) -> None:
     """Give each result to the artifact with its sha256. One that has no artifact refuses them all."""
     with changing(dist) as change:
-        paths = {entry.sha256: entry.path for entry in _entries(dist, change.touched, layout.listing(dist))}
+        paths = {entry.sha256: entry.path for entry in _entries(change, layout.listing(dist))}
         results = list(results)
         for result in results:
             if result.sha256 not in paths:
@@ -169,26 +172,23 @@ def artifacts(dist: Path) -> list[Artifact]:
         return [read_artifact(path, presence, _reader(dist)) for path, presence in found.items()]
 
 
-def count(dist: Path) -> int:
-    return len(present(layout.listing(dist)))
-
-
-def _write_pages(dist: Path, touched: set[str]) -> None:
-    listing = layout.listing(dist)
-    rendered = pages.render(_entries(dist, touched, listing))
+def _write_pages(change: Change) -> None:
+    dist, listing = change.dist, layout.listing(change.dist)
+    change.entries = _entries(change, listing)
+    rendered = pages.render(change.entries)
     for path, content in rendered.items():
         if path not in listing or (dist / path).read_bytes() != content:
             atomic.write(dist / path, content)
-    for path in listing - rendered.keys():
-        if pages.is_page(path):
+    for path in filter(pages.is_page, listing):
+        if path not in rendered:
             (dist / path).unlink()
             with suppress(OSError):
                 (dist / path).parent.rmdir()
     (dist / _UNFINISHED).unlink(missing_ok=True)
 
 
-def _entries(dist: Path, touched: set[str], listing: set[str]) -> list[Entry]:
-    return catalogue.current(listing, _reader(dist), distrust=touched)
+def _entries(change: Change, listing: set[str]) -> list[Entry]:
+    return catalogue.current(listing, _reader(change.dist), at_hand=change.described, distrust=change.touched)
 
 
 def _artifact(dist: Path, path: str) -> Artifact:

@@ -15,6 +15,8 @@ _T = TypeVar("_T")
 
 
 def to_json(value: object) -> Any:
+    if value is None or isinstance(value, str | int):
+        return value
     if dataclasses.is_dataclass(value):
         fields = {field.name: to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
         return {"schema": value.SCHEMA, **fields} if hasattr(value, "SCHEMA") else fields
@@ -43,7 +45,7 @@ def _decode(kind: Any, value: object, source: str, where: str) -> Any:
         return value
     if kind is float and type(value) is int and abs(value) <= sys.float_info.max:
         return float(value)
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    origin, arguments = _parts(kind)
     if origin in (types.UnionType, typing.Union):
         return None if value is None else _decode(arguments[0], value, source, where)
     if origin is Literal and value in arguments:
@@ -67,10 +69,16 @@ def _decode_fields(kind: Any, value: dict[str, object], source: str) -> Any:
     found = {}
     for name, (hint, required) in _fields(kind).items():
         if name in value:
-            found[name] = _decode(hint, value[name], source, repr(name))
+            item = value[name]
+            found[name] = item if hint is type(item) else _decode(hint, item, source, repr(name))
         elif required:
             raise _damaged(source, f"{name!r} is missing")
     return kind(**found)
+
+
+@cache
+def _parts(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return typing.get_origin(kind), typing.get_args(kind)
 
 
 @cache
