@@ -179,7 +179,8 @@ def _write_pages(change: Change) -> None:
     for path, content in rendered.items():
         if path not in listing or (dist / path).read_bytes() != content:
             atomic.write(dist / path, content)
-    for path in filter(pages.is_page, listing):
+    # Deepest first, so that each folder is empty when its own page goes.
+    for path in sorted(filter(pages.is_page, listing), key=len, reverse=True):
         if path not in rendered:
             (dist / path).unlink()
             with suppress(OSError):
