@@ -1,9 +1,11 @@
 """The one place that starts a program."""
 
+import functools
 import os
 import shlex
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,6 +19,19 @@ Arguments = Sequence[str | Path]
 
 _running: set["subprocess.Popen[bytes]"] = set()
 _stopping = threading.Event()
+_reaper_lock = threading.Lock()
+# Outlives a torchkiln that is killed, to end the programs that would go on writing to the cache.
+_REAPER = """
+import os, sys
+groups = set()
+for line in sys.stdin:
+    groups ^= {int(line)}
+for group in groups:
+    try:
+        os.killpg(group, 9)
+    except OSError:
+        pass
+"""
 
 
 @dataclass(frozen=True)
@@ -72,6 +87,7 @@ def run(
             timer.cancel()
         child.wait()
         _running.discard(child)
+        _tell_reaper(child)
     if _stopping.is_set():
         raise KeyboardInterrupt
     done = Completed(child.returncode, out, err)
@@ -114,7 +130,28 @@ def _start(
             f"cannot run {words[0]}: {error.strerror}", "install it, or check its path and permissions"
         ) from error
     _running.add(child)
+    _tell_reaper(child)
     return child
+
+
+def _tell_reaper(child: "subprocess.Popen[bytes]") -> None:
+    """Once when a child starts, and once when it has ended."""
+    if hasattr(os, "killpg"):
+        with _reaper_lock, suppress(OSError):
+            if pipe := _reaper().stdin:
+                os.write(pipe.fileno(), b"%d\n" % child.pid)
+
+
+@functools.cache
+def _reaper() -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        [sys.executable, "-IS", "-c", _REAPER],
+        cwd="/",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 def _follow(child: "subprocess.Popen[bytes]", words: list[str], log: Path, stdin: bytes | None) -> str:

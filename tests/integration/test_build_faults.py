@@ -107,6 +107,14 @@ def test_a_cpu_cell_finds_no_cuda_whatever_the_host_has(tmp_path):
     assert device_code(only_wheel(tmp_path / "dist")) == set()
 
 
+def test_a_project_that_needs_new_setuptools_builds_for_an_old_torch(tmp_path):
+    files = {"pyproject.toml": '[build-system]\nrequires = ["setuptools>=77"]\n'}
+    project = tiny_project(tmp_path / "project", files=files)
+    selectors = ("--variant", "cpu", "--torch", "1.13", "--python", "3.11", "--builder", "native")
+    torchkiln("build", project, *selectors, "--no-test", cwd=tmp_path)
+    assert int(record_of(only_wheel(tmp_path / "dist"))["requires"]["setuptools"].split(".")[0]) >= 77
+
+
 def test_a_cuda_cell_that_quietly_builds_no_kernels_fails(tmp_path):
     project = tiny_project(tmp_path / "project", with_cuda="os.getenv('FORCE_CUDA')")
     error = torchkiln("build", project, *CU130, status=1, cwd=tmp_path).stderr
@@ -212,10 +220,16 @@ def test_a_full_cache_works_offline(careless, tmp_path):
     assert "tests passed" in torchkiln("build", project, *CU130, *ONE_ARCH, cwd=tmp_path, **proxies).stdout
 
 
-@pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_build_leaves_nothing_and_two_at_once_then_work(tmp_path, signal_number):
     started, hold = tmp_path / "started", tmp_path / "hold"
-    prelude = f"open({str(started)!r}, 'w').close()\nwhile os.path.exists({str(hold)!r}): os.sched_yield()"
+    prelude = f"""
+import time
+os.symlink(f"/proc/{{os.getpid()}}/cwd", "{started}.new")
+os.replace("{started}.new", "{started}")
+while os.path.exists("{hold}"):
+    time.sleep(0.05)
+"""
     words = command("build", tiny_project(tmp_path / "project", prelude=prelude), *CPU, "--no-test")
     hold.touch()
     with subprocess.Popen(
@@ -225,6 +239,10 @@ def test_a_killed_build_leaves_nothing_and_two_at_once_then_work(tmp_path, signa
             assert victim.poll() is None
             time.sleep(0.05)
         victim.send_signal(signal_number)
+    # The link leads into the build script's process, which must end with torchkiln.
+    for _ in range(600):
+        time.sleep(0.05 * started.exists())
+    assert not started.exists()
     hold.unlink()
     assert not (tmp_path / "dist").exists()
     twins = [subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, text=True) for _ in range(2)]

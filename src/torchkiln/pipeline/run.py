@@ -123,7 +123,10 @@ class _Run:
         with self._lock:
             other = self._names.setdefault(file_name, cell)
         if other != cell:
-            raise BadInput(f"{other.id} and {cell.id} would both be {file_name}", "select only one of them")
+            raise BadInput(
+                f"{other.id} and {cell.id} would both be {file_name}",
+                "select one of them, or set `python-abi = false`",
+            )
 
 
 def _check_archs(cells: Sequence[tuple[Recipe, Cell]], options: jobs.Options) -> None:

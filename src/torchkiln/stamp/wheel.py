@@ -55,13 +55,11 @@ def pack(
 
 def _python_tag(raw: Path, record: BuildRecord, found: Iterable[Elf], python_abi: bool) -> str:
     try:
-        tag = min(parse_wheel_filename(raw.name)[3], key=str)
+        tag = max(parse_wheel_filename(raw.name)[3], key=str)
     except InvalidWheelFilename as error:
         raise Failed(f"the build made {raw.name}, which is no wheel's name") from error
-    own = "cp" + record.cell.python.replace(".", "")
     if python_abi:
-        # A tag for this Python alone, or the cells for two Pythons would share a file name.
-        return f"{tag.interpreter}-{tag.abi}" if tag.interpreter == own else f"{own}-none"
+        return f"{tag.interpreter}-{tag.abi}"
     if not any(_PYTHON_SYMBOL.match(symbol) for elf in found for symbol in elf.undefined):
         return "py3-none"
     if tag.abi == "abi3":

@@ -51,6 +51,8 @@ def requirements_layer(choice: torch.TorchChoice, requires: Sequence[str]) -> la
 
     def install(folder: Path) -> None:
         constraints = [f"torch=={choice.build.torch}", *torch.compatible_releases(choice.build.torch)]
+        if any(map(_needs_new_setuptools, wanted)):
+            constraints = [line for line in constraints if _name(line) != "setuptools"]
         if "triton" in names:
             constraints += _triton_pins(torch.fetch(choice))
         (folder / "constraints.txt").write_text("\n".join(constraints))
@@ -81,6 +83,13 @@ def _name(line: str) -> str:
         return canonicalize_name(Requirement(line).name)
     except InvalidRequirement as error:
         raise BadInput(f"{line!r} is not a requirement", 'write it like "numpy>=1.20"') from error
+
+
+def _needs_new_setuptools(line: str) -> bool:
+    wanted = Requirement(line).specifier
+    return _name(line) == "setuptools" and any(
+        one.operator[0] in "=>~" and int(re.split(r"\D", one.version)[0] or 0) >= 70 for one in wanted
+    )
 
 
 def _triton_pins(torch_layer: layers.Layer) -> list[str]:

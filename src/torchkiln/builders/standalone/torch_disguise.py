@@ -43,7 +43,18 @@ def _answer(owner: Any, name: str, value: object) -> None:
     setattr(owner, name, answer)
 
 
+def _lend_packaging() -> None:
+    """Before 2.3, torch imports `packaging` through pkg_resources, which a project's new setuptools lacks."""
+    import packaging.version
+    import setuptools
+
+    if packaging.version.Version(setuptools.__version__).major >= 70:
+        sys.modules.setdefault("pkg_resources", ModuleType("pkg_resources")).__dict__["packaging"] = packaging
+
+
 def _adjust_torch(torch: Any) -> None:
+    if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 3):
+        _lend_packaging()
     variant = os.environ["TORCHKILN_BUILD_VARIANT"]
     has_cuda = variant != "cpu"
     torch.version.cuda = f"{variant[2:-1]}.{variant[-1]}" if has_cuda else None
