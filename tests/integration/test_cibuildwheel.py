@@ -12,6 +12,7 @@ import threading
 import time
 import zipfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -285,6 +286,17 @@ def test_an_image_that_cannot_start_makes_auto_go_native(image, project, tmp_pat
     assert f"builder: native, since {image.engine} cannot start {name}" in done.stderr
     assert insisted.returncode == 3
     assert "/bin/bash" in insisted.stderr
+
+
+@pytest.mark.slow
+def test_a_tool_too_new_for_the_image_makes_auto_go_native(image, project):
+    if b"GLIBC_2.34" not in Path("/bin/true").read_bytes():
+        pytest.skip("this host's programs run on the image's glibc")
+    shutil.copy("/bin/true", project / "tool")
+    (project / "setup.py").write_text(f"import subprocess\nsubprocess.check_call('./tool')\n{SETUP}")
+    done = build(project, "--no-test")
+    assert done.returncode == 0, done.stderr
+    assert f"builder: native, since the build cannot run in {IMAGE}: version `GLIBC_2." in done.stderr
 
 
 @pytest.mark.slow
