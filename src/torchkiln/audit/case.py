@@ -32,6 +32,8 @@ class Case:
     @cached_property
     def is_torch(self) -> bool:
         metadata = self.contents.metadata
+        if self.contents.kind == "folder":
+            return any(file.path.endswith("utils/cpp_extension.py") for file in self.contents.files)
         if metadata is None:
             return all(names.is_torch(file.name) or is_copy(file) for file in self.contents.binaries)
         return canonicalize_name(metadata.name) in _TORCH_ITSELF

@@ -47,8 +47,8 @@ def _is_shared_with_torch(name: str) -> bool:
 
 
 def _path_leaks(case: Case) -> Iterator[Finding]:
-    for file in case.own:
-        if absolute := [entry for entry in file.elf.rpath if entry.startswith("/")] if file.elf else []:
+    for file, elf in case.libraries:
+        if absolute := [entry for entry in elf.rpath if entry.startswith("/")]:
             yield Finding(
                 "build-path-leak",
                 "warning",

@@ -92,7 +92,9 @@ def test_a_wheel_without_torch_gets_no_finding(kiln, env):
 def real_torch(tmp_path_factory):
     def make(torch, variant, python):
         folder = tmp_path_factory.mktemp("torch") / "env"
-        found = environments.test_environment(Cell("probe", torch, variant, python), [], folder)
+        found = environments.test_environment(
+            Cell("probe", torch, variant, python), ["setuptools<70"], folder
+        )
         return found.python, folder / f"lib/python{python}/site-packages"
 
     return make
