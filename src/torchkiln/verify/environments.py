@@ -6,6 +6,7 @@ from pathlib import Path
 
 from torchkiln.errors import Failed, Unavailable
 from torchkiln.toolchain.environments import test_environment
+from torchkiln.verify import conda_environment
 from torchkiln.verify.candidates import Candidate, is_torch
 
 
@@ -18,6 +19,8 @@ class Prepared:
 
 def _for_wheel(candidate: Candidate, folder: Path) -> Prepared:
     requires = [*candidate.recipe.test.requires, *candidate.other_requirements()]
+    if candidate.imports_triton():
+        requires.append("triton")
     environment = test_environment(candidate.cell, requires, folder)
     for pin in filter(is_torch, candidate.requirements()):
         if not pin.specifier.contains(environment.torch, prereleases=True):
@@ -28,8 +31,12 @@ def _for_wheel(candidate: Candidate, folder: Path) -> Prepared:
     return Prepared(environment.python, environment.variables)
 
 
+def _for_conda(candidate: Candidate, folder: Path) -> Prepared:
+    return Prepared(*conda_environment.install(candidate, folder), installed=True)
+
+
 # Each takes the candidate and a folder that does not exist yet, and supplies `test.requires` too.
-MAKERS: dict[str, Callable[[Candidate, Path], Prepared]] = {"wheel": _for_wheel}
+MAKERS: dict[str, Callable[[Candidate, Path], Prepared]] = {"wheel": _for_wheel, "conda": _for_conda}
 
 
 def prepare(candidate: Candidate, folder: Path) -> Prepared:

@@ -1,0 +1,53 @@
+"""Build a conda package with the real conda-build, against conda-forge's pytorch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchkiln.builders.conda_build import handwritten
+from torchkiln.builders.job import Job, Raw
+from torchkiln.model import Substitution
+from torchkiln.store import hashing
+from torchkiln.toolchain import compilers, conda_tools, cuda
+from torchkiln.toolchain.plan import gcc_for
+
+
+@dataclass(frozen=True)
+class CondaBuild:
+    job: Job
+    cuda: cuda.Source | None
+    builder: str = "conda-build"
+
+    @property
+    def gcc(self) -> int:
+        return gcc_for(self.job.cell.upstream, self.cuda)
+
+    @property
+    def identity(self) -> object:
+        folder = self.job.recipe.folder
+        return {
+            "tools": [conda_tools.REQUEST.entry_name, compilers.BUILD_TOOLS.entry_name],
+            "gcc": self.gcc,
+            "cuda": self.cuda.identity if self.cuda else "",
+            "channels": self.job.recipe.conda_channels,
+            "tests": [self.job.recipe.test.imports, self.job.recipe.test.requires],
+            "files": {name: hashing.file_sha256(folder / name) for name in handwritten.files(folder)},
+        }
+
+    @property
+    def substitutions(self) -> tuple[Substitution, ...]:
+        wanted = self.job.cell.cuda
+        if self.cuda and wanted and self.cuda.version != wanted.version:
+            return (Substitution(self.cuda.kind, wanted.version, self.cuda.version),)
+        return ()
+
+    def build(self, work: Path) -> Raw:
+        from torchkiln.builders.conda_build import run
+
+        return run.build(self.job, self.gcc, self.cuda, self.substitutions, work)
+
+
+def plan(job: Job) -> CondaBuild:
+    conda_tools.require_usable_cache()
+    wanted = job.cell.cuda
+    device = cuda.choose(wanted, job.recipe.build.cuda_compilers, job.cuda_home) if wanted else None
+    return CondaBuild(job, device)

@@ -1,0 +1,60 @@
+"""Lay out a cell's conda recipe, and the files by which conda-build lets a caller steer one."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from torchkiln.builders.conda_build import activation, generated, handwritten, inert_yaml
+from torchkiln.builders.job import Job
+from torchkiln.store import atomic
+from torchkiln.toolchain import conda_specs, layers
+
+
+def write(job: Job, gcc: int, work: Path) -> list[str | Path]:
+    """Returns the arguments for conda-build. The source is expected in `work/source`."""
+    folder, own = work / "recipe", handwritten.files(job.recipe.folder)
+    for name in own:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(job.recipe.folder / name, folder / name)
+    if not own:
+        atomic.write(folder / "meta.yaml", generated.meta_yaml(job))
+    cell, number = job.cell, job.recipe.build.number
+    steering: dict[str, dict[str, Any]] = {
+        "--variant-config-files": {key: [value] for key, value in variant(job, gcc).items()},
+        # A list replaces the recipe's source; a table would be merged with it.
+        "--clobber-file": {
+            "source": [{"path": "../source"}],
+            "build": {"number": number, "string": cell.conda_build_string(number)},
+        },
+        "--append-file": {
+            "requirements": {
+                "build": [activation.PACKAGE],
+                "host": conda_specs.host_pins(cell),
+                "run": conda_specs.run_pins(cell),
+            },
+        },
+    }
+    arguments: list[str | Path] = [folder]
+    for option, content in steering.items():
+        file = work / f"{option.strip('-')}.yaml"
+        atomic.write(file, inert_yaml.dump(content))
+        arguments += [option, file]
+    return arguments
+
+
+def variant(job: Job, gcc: int) -> dict[str, str]:
+    """The cell, under the keys that conda-forge's own recipes use."""
+    cell = job.cell
+    return {
+        "python": layers.python_request(cell.python).specs[0].removeprefix("python "),
+        "pytorch": cell.torch,
+        "pytorch_build": str(cell.upstream.conda_build),
+        "c_compiler": "gcc",
+        "c_compiler_version": str(gcc),
+        "cxx_compiler": "gxx",
+        "cxx_compiler_version": str(gcc),
+        "c_stdlib": "sysroot",
+        "c_stdlib_version": cell.upstream.glibc,
+        "cuda_compiler": activation.COMPILER if cell.cuda else "None",
+        "cuda_compiler_version": cell.cuda.version if cell.cuda else "None",
+    }

@@ -1,0 +1,105 @@
+"""Run conda-build for one cell."""
+
+import re
+import shutil
+from pathlib import Path
+
+from torchkiln import report
+from torchkiln.builders import diagnosis, workbench
+from torchkiln.builders.conda_build import activation, generated, handwritten, recipe_folder
+from torchkiln.builders.job import Job, Raw
+from torchkiln.errors import BadInput, Failed, KilnError
+from torchkiln.model import PLATFORM, Substitution
+from torchkiln.toolchain import compilers, conda, conda_tools, cuda, layers
+from torchkiln.toolchain.plan import Compilers
+
+_RECORDED = ("python", "pytorch", "cudatoolkit", "cuda-version", "pip", "setuptools", "wheel", "numpy")
+
+
+def build(
+    job: Job, gcc: int, device: cuda.Source | None, planned: tuple[Substitution, ...], work: Path
+) -> Raw:
+    cell, folder = job.cell, work / "conda"
+    arguments = recipe_folder.write(job, gcc, work)
+    shutil.copytree(job.source.root, work / "source", symlinks=True)
+    path = str(work / "tools")
+    with conda_tools.session(cell, job.recipe.conda_channels, folder, job.log, path=path) as session:
+        tools = _compilers(job, session, gcc, device)
+        front, variables = workbench.equip(
+            job, tools, work=work, source=session.root / "work", torch_site=work / "no-wheels"
+        )
+        activation.offer(job, front, variables, work, session.root)
+        with report.step("conda-build"):
+            done = session.conda_build(
+                *arguments, "--no-test", "--package-format", "2", "--zstd-compression-level", "1"
+            )
+    if done.status:
+        raise _failure(done.output, job)
+    built = _only_package(job, session.root)
+    if not handwritten.files(job.recipe.folder):
+        built = generated.complete(job, built, work / "completed")
+    host_prefix = next(session.root.glob("_h_env_moved*"))
+    host, build_tools = conda_tools.installed(host_prefix), conda_tools.installed(tools.gcc.prefix)
+    if "gxx_impl_linux-64" not in build_tools:
+        raise BadInput(
+            "meta.yaml asks for no C++ compiler", "add {{ compiler('cxx') }} to requirements/build"
+        )
+    return Raw(
+        path=built,
+        builder="conda-build",
+        torch=f"{host['pytorch'][0]}+{str(cell.upstream.conda_build).replace('cuda', 'cu')}",
+        compilers={
+            **tools.versions,
+            "gcc": build_tools["gxx_impl_linux-64"][0],
+            "sysroot": build_tools["sysroot_linux-64"][0],
+        },
+        requires={name: " ".join(host[name]) for name in sorted(_RECORDED) if name in host},
+        substitutions=planned + tools.substitutions,
+        site_packages=(host_prefix / f"lib/python{cell.python}/site-packages",),
+        strip=tools.gcc.program("strip"),
+        linked=front.linked,
+        compiles=front.compiles(),
+    )
+
+
+def _compilers(job: Job, session: conda_tools.Session, gcc: int, source: cuda.Source | None) -> Compilers:
+    """gcc is where conda-build is about to put it."""
+    build_tools = conda.prefix(compilers.BUILD_TOOLS)
+    device = source.fetch() if source else None
+    replaced = session.tools.substitutions + build_tools.substitutions
+    return Compilers(
+        python=layers.Python(conda_tools.PYTHON, session.tools.path, ()),
+        gcc=compilers.Gcc(session.root / "_build_env", str(gcc), job.cell.upstream.glibc, ()),
+        build_tools=build_tools.path,
+        cuda=device,
+        cuda_identity=source.identity if source else "",
+        substitutions=replaced + (device.substitutions if device else ()),
+    )
+
+
+def _only_package(job: Job, root: Path) -> Path:
+    built = [
+        file for file in root.glob(f"{PLATFORM}/*.conda") if not file.name.startswith(activation.PACKAGE)
+    ]
+    if len(built) != 1:
+        raise BadInput(
+            f"meta.yaml gave {len(built)} {PLATFORM} packages for {job.cell.id}, where a cell is one"
+            f"\nfull log: {job.log}",
+            "remove `skip`, `noarch` or `outputs` from it, and give each key of its own in "
+            "conda_build_config.yaml one value",
+        )
+    return built[0]
+
+
+def _failure(output: str, job: Job) -> KilnError:
+    if unsolved := conda_tools.unsolved(output):
+        return Failed(
+            f"conda cannot solve the build's environment:\n{unsolved}\nfull log: {job.log}",
+            "if conda-forge has it under another name, put a meta.yaml beside the recipe; "
+            "if another channel has it, add that to `channels` under [conda]",
+        )
+    if "BuildScriptException" in output:
+        # What follows is conda-build's own traceback, which would hide the project's.
+        script = re.split(r"^Traceback .*\n.*conda_build/", output, maxsplit=1, flags=re.MULTILINE)[0]
+        return diagnosis.failure(script, job.log)
+    return diagnosis.failure(output, job.log)

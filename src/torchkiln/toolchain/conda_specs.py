@@ -1,0 +1,72 @@
+"""Requirements as conda spells them."""
+
+from collections.abc import Iterable
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import Specifier
+from packaging.utils import canonicalize_name
+
+from torchkiln.errors import BadInput
+from torchkiln.model import Cell
+
+# Where conda-forge's name is not PyPI's.
+_RENAMED = {
+    "build": "python-build",
+    "msgpack": "msgpack-python",
+    "opencv-python": "py-opencv",
+    "opencv-python-headless": "py-opencv",
+    "ruamel-yaml": "ruamel.yaml",
+    "torch-cluster": "pytorch_cluster",
+    "torch-geometric": "pytorch_geometric",
+    "torch-scatter": "pytorch_scatter",
+    "torch-sparse": "pytorch_sparse",
+}
+
+
+def run_pins(cell: Cell) -> list[str]:
+    """What makes the solver choose this build beside its own pytorch, and beside no other.
+
+    pytorch's own run export names neither cpu nor CUDA, and one build of it serves several toolkits.
+    """
+    return [f"pytorch {cell.label.torch}.* {cell.upstream.conda_build}*", *_toolkit(cell, ">={0},<{1}")]
+
+
+def host_pins(cell: Cell) -> list[str]:
+    return [f"pytorch {cell.torch} {cell.upstream.conda_build}*", *_toolkit(cell, "{0}.*")]
+
+
+def from_requirements(lines: Iterable[str], python: str) -> list[str]:
+    """Match specs for those requirements that apply under `python`. torch is left to the pins."""
+    place = {"python_version": python, "python_full_version": f"{python}.99", "extra": ""}
+    specs = []
+    for line in lines:
+        try:
+            wanted = Requirement(line)
+        except InvalidRequirement as error:
+            raise BadInput(f"{line!r} is not a requirement", 'write it like "numpy>=1.20"') from error
+        name = canonicalize_name(wanted.name)
+        if name == "torch" or (wanted.marker and not wanted.marker.evaluate(place)):
+            continue
+        if wanted.url:
+            raise BadInput(
+                f"{wanted.name} is required by URL, which a conda package cannot do",
+                "put a meta.yaml beside the recipe, and name a conda package for it there",
+            )
+        versions = ",".join(sorted(map(_constraint, wanted.specifier)))
+        specs.append(f"{_RENAMED.get(name, name)} {versions}".strip())
+    return list(dict.fromkeys(specs))
+
+
+def _toolkit(cell: Cell, versions_since_12: str) -> list[str]:
+    if cell.cuda is None:
+        return []
+    if cell.cuda.major < 12:
+        return [f"cudatoolkit {cell.cuda.version}.*"]
+    return ["cuda-version " + versions_since_12.format(cell.cuda.version, cell.cuda.major + 1)]
+
+
+def _constraint(specifier: Specifier) -> str:
+    version = specifier.version.partition("+")[0]
+    if specifier.operator in ("==", "==="):
+        return version if version.endswith("*") else f"=={version}"
+    return f"{specifier.operator}{version}"

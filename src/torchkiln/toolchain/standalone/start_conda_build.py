@@ -1,0 +1,41 @@
+"""Runs conda-build's own command line, less one cost.
+
+Before its first solve, conda-build makes a Python object of every record in every channel, which is
+most of its time and memory. The solver reads the channels by itself, and looks only for local ones
+among those objects. Their one other use is to find a package that the solver has already returned.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+
+def main() -> Any:
+    # Here, since each process that unpacks a download imports this file again.
+    from conda.core.index import Index
+    from conda.core.package_cache_data import ProgressiveFetchExtract
+    from conda_build import render
+    from conda_build.cli.main_build import execute
+
+    realize, download = Index._realize, render.execute_download_actions
+
+    def realize_local_channels(index: Any) -> None:
+        channels = index.channels
+        index.channels = {channel: data for channel, data in channels.items() if channel.scheme == "file"}
+        try:
+            realize(index)
+        finally:
+            index.channels = channels
+
+    def download_directly(metadata: Any, records: Any, *arguments: Any, **options: Any) -> Any:
+        ProgressiveFetchExtract(records).execute()
+        return download(metadata, records, *arguments, **options)
+
+    Index._realize = realize_local_channels
+    render.execute_download_actions = download_directly
+    return execute()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
