@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import gate_hosts
 import pytest
@@ -15,7 +16,7 @@ from gate_hosts import GPU, fill, project, run_bundle, wheel
 
 from torchkiln.cli import main
 from torchkiln.errors import Failed
-from torchkiln.host.gpu import Survey
+from torchkiln.host.gpu import Driver, Gpu, Survey
 from torchkiln.index import tree
 from torchkiln.model import Cell
 from torchkiln.recipes import load, stage
@@ -41,9 +42,13 @@ def _in_scratch(tmp_path, monkeypatch):
 
 @pytest.fixture
 def here(host, monkeypatch):
-    """Local runs get an environment over the stand-in torch, on a machine with no GPU."""
+    """Local runs get an environment over the stand-in torch, on a machine with no GPU.
 
-    def make(_, folder):
+    A variant that is added to the returned set has a torch that can use the pretend GPU.
+    """
+    with_gpu = set()
+
+    def make(candidate, folder):
         folder.mkdir()
         shutil.copytree(host.parent, folder / "bin", symlinks=True)
         shutil.copy(host.parents[1] / "pyvenv.cfg", folder)
@@ -51,10 +56,14 @@ def here(host, monkeypatch):
         ours = folder / theirs.relative_to(host.parents[1])
         ours.mkdir(parents=True)
         (ours / "host.pth").write_text(f"import site; site.addsitedir({str(theirs)!r})")
-        return environments.Prepared(folder / "bin/python", {"PATH": os.defpath, "CUDA_VISIBLE_DEVICES": ""})
+        visible = "0" if candidate.cell.variant in with_gpu else ""
+        return environments.Prepared(
+            folder / "bin/python", {"PATH": os.defpath, "CUDA_VISIBLE_DEVICES": visible}
+        )
 
     monkeypatch.setitem(environments.MAKERS, "wheel", make)
     monkeypatch.setattr("torchkiln.host.gpu.survey", Survey)
+    return with_gpu
 
 
 def results():
@@ -243,6 +252,24 @@ def test_a_failed_smoke_test_gives_the_first_error_and_the_log(tmp_path, body, c
     assert cause in failure.value.message
     assert str(log) in failure.value.message
     assert "Successfully installed tiny" in log.read_text()
+
+
+def test_on_a_gpu_too_new_for_its_torch_a_wheels_kernels_run_under_a_newer_build(here, monkeypatch):
+    here.add("cu130")
+    monkeypatch.setattr(
+        "torchkiln.host.gpu.survey", lambda: Survey(Driver("580.65", "13.0"), (Gpu(GPU, "9.0"),))
+    )
+    monkeypatch.setattr(
+        "torchkiln.toolchain.torch.choose", lambda cell, **_: SimpleNamespace(build=cell.upstream)
+    )
+    project(Path())
+    fill(DIST, wheel(FILES, "cu116", "1.12.1", factor=3), wheel(FILES, "cu130", "2.11.0"))
+    assert main(["test", "--variant", "cu116"]) == 1
+    assert {(one.level, one.outcome) for one in results()["cu116"]} == {
+        ("import", "passed"),
+        ("kernels", "failed"),
+    }
+    assert results()["cu130"] == ()
 
 
 def test_tests_may_not_bring_the_source_that_would_hide_the_artifact(capsys):

@@ -10,6 +10,7 @@ from torchkiln.model import to_json
 from torchkiln.verify.candidates import top_level_modules
 from torchkiln.verify.outcome import Outcome, Timing
 from torchkiln.verify.standalone import junit, machine
+from torchkiln.verify.standalone.timing import suspects
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def verdicts(*timings, baseline=(), script=""):
     ("rounds", "verdict"),
     [
         ([[1.24, 1.25, 1.25]], True),
-        ([[1.26, 1.27, 1.28]], False),
+        ([[1.27, 1.28, 1.29]], False),
         ([[9, 9, 9], [1, 1, 1], [9, 9, 9]], True),  # two rounds were disturbed
         ([[1, 1, 50]], True),  # one sample was
         ([[0.9, 20, 20, 20, 20]], False),  # one lucky sample saves nothing
@@ -83,6 +84,15 @@ def test_a_disturbed_round_of_the_best_hides_no_outlier():
         "best": True,
         "slow": False,
     }
+
+
+def test_one_lucky_round_of_the_best_condemns_nobody():
+    assert "same" not in verdicts(timing("best", [1], [1.4], [1.5]), timing("same", [1.4], [1.5], [1.4]))
+
+
+def test_extra_rounds_go_to_those_whom_noise_could_have_put_over_the_limit():
+    times = {"best": [1], "near": [1.2], "doubtful": [1.5], "hopeless": [20], "broken": "?"}
+    assert suspects([vars(timing(name, seconds)) for name, seconds in times.items()]) == {"doubtful"}
 
 
 def test_only_the_same_device_is_compared_and_alone_is_no_pass():

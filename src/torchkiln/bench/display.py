@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from itertools import groupby, zip_longest
 
 from torchkiln import report
-from torchkiln.bench.judge import LIMIT, Comparison, kind
+from torchkiln.bench.judge import Comparison, kind
 from torchkiln.bench.samples import Series
+from torchkiln.verify.standalone.plan import SPEED_LIMIT
 
 _KERNELS_SHOWN = 8
 _NAME_WIDTH = 60
@@ -18,7 +19,7 @@ def show(comparisons: Sequence[Comparison]) -> None:
         report.result()
     for one in comparisons:
         if one.too_slow and one.best:
-            report.result(f"{one.series.owner.artifact} is too slow: {one}, and the limit is {LIMIT}x.")
+            report.result(f"{one.series.owner.artifact} is too slow: {one}, and the limit is {SPEED_LIMIT}x.")
             _show_kernels(one.series, one.best, "baseline" if one.against_baseline else one.best.owner.label)
             report.result()
 

@@ -68,7 +68,7 @@ def conclude(dist: Path, outcome: Outcome, baseline: Path | None) -> Conclusion:
         if timing.sha256 not in timed
     ]
     problems += [
-        f"{one.series.owner.artifact}: {one}, but the samples overlap; run again on a quiet machine"
+        f"{one.series.owner.artifact}: {one}, but noise could explain that; run again on a quiet machine"
         for one in comparisons
         if one.too_noisy
     ]

@@ -1,12 +1,12 @@
 """Compare each series with the best of its kind. Pure rules: no clock, file or process."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchkiln.bench.samples import CPU, Series
 from torchkiln.model.speed import CaseSpeed, SpeedResult
-
-LIMIT = 1.25
+from torchkiln.verify.standalone.plan import SPEED_LIMIT
 
 
 @dataclass(frozen=True)
@@ -21,16 +21,17 @@ class Comparison:
 
     @property
     def too_slow(self) -> bool:
-        """Over the limit, and beyond noise: most of its samples are slower than most of the best's."""
-        if self.best is None or self.ratio <= LIMIT:
+        """Over the limit even when its own fast samples are set against the best's slow ones."""
+        if self.best is None or self.ratio <= SPEED_LIMIT:
             return False
         own = sorted(seconds for samples in self.series.rounds for seconds in samples)
         best = sorted(self.best.calmest)
-        return own[len(own) // 4] > best[-1 - len(best) // 4]
+        usual_round = statistics.median(map(statistics.median, self.best.rounds))
+        return own[len(own) // 4] > SPEED_LIMIT * max(best[-1 - len(best) // 4], usual_round)
 
     @property
     def too_noisy(self) -> bool:
-        return self.ratio > LIMIT and not self.too_slow
+        return self.ratio > SPEED_LIMIT and not self.too_slow
 
     @property
     def rival(self) -> str:

@@ -4,13 +4,14 @@ import argparse
 from pathlib import Path
 
 from torchkiln import report
-from torchkiln.bench import display, gate, judge, samples
+from torchkiln.bench import display, gate, samples
 from torchkiln.cli import selectors
 from torchkiln.errors import BadInput, Failed
 from torchkiln.model import to_json
 from torchkiln.store import atomic
 from torchkiln.verify import bundle, choosing
 from torchkiln.verify.outcome import take_back
+from torchkiln.verify.standalone.plan import SPEED_LIMIT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,6 +76,6 @@ def _summarise(conclusion: gate.Conclusion) -> None:
             Failed(f"the speed gate stops {', '.join(slow)}", "mend the slow kernel, and build again")
         )
     elif conclusion.passed and conclusion.verdicts:
-        report.result(f"The speed gate passed: nothing is over {judge.LIMIT}x slower than the best.")
+        report.result(f"The speed gate passed: nothing is over {SPEED_LIMIT}x slower than the best.")
     elif conclusion.passed:
         report.warn("no two artifacts ran the same case, so no verdict is kept; add a variant or --baseline")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchkiln import report
-from torchkiln.errors import BadInput
+from torchkiln.errors import BadInput, Failed
 from torchkiln.store import cache
 from torchkiln.variants import table
 from torchkiln.verify import choosing, requirements
@@ -28,7 +28,7 @@ _OWN_ENTRIES = (
     "script",
     "tests",
 )
-_OLDEST_HOST_PYTHON = "3.10"
+_USUAL_HOST_PYTHON = "3.10"
 
 
 @dataclass(frozen=True)
@@ -98,9 +98,16 @@ def _carry_requirements(packer: Packer, carried: Sequence[Candidate]) -> list[st
     for name, suite in packer.plan.suites.items():
         wheels = [one for one in carried if one.recipe.name == name and one.cell.format == "wheel"]
         requires = {*suite.requires, *(line for one in wheels for line in one.other_requirements())}
-        # What an older Python needs serves the newer ones too.
-        python = min([_OLDEST_HOST_PYTHON, *(one.cell.python for one in wheels)], key=table.numbers)
-        lacking += requirements.carry(sorted(requires), python, packer.folder / "requirements")
+        # What an older Python needs serves the newer ones too, so two sets cover every host.
+        pythons = {python for one in wheels for python in one.pythons()} or {_USUAL_HOST_PYTHON}
+        oldest = min(pythons, key=table.numbers)
+        usual = table.nearest_python(tuple(pythons), _USUAL_HOST_PYTHON)
+        lacking += requirements.carry(sorted(requires), usual, packer.folder / "requirements" / usual)
+        if oldest != usual:
+            try:
+                requirements.carry(sorted(requires), oldest, packer.folder / "requirements" / oldest)
+            except Failed:
+                report.info(f"the tests of {name} require what Python {oldest} cannot have")
     return sorted(set(lacking))
 
 

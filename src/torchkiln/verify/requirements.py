@@ -24,10 +24,10 @@ def carry(requires: Sequence[str], python: str, target: Path) -> list[str]:
                 stdin="\n".join(requires),
             )
 
-    target.mkdir(exist_ok=True)
     if not requires:
         return []
     site = cache.entry("packages", cache.keyed(f"bundled-py{python}", sorted(requires)), fill) / "site"
+    target.mkdir(parents=True, exist_ok=True)
     left = []
     for info in sorted(site.glob("*.dist-info")):
         if re.search(r"^Tag: py3-none-any", (info / "WHEEL").read_text(), re.MULTILINE):

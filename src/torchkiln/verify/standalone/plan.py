@@ -8,6 +8,7 @@ from pathlib import Path
 
 FILE = "torchkiln-bundle.json"
 SCHEMA = 1
+SPEED_LIMIT = 1.25
 
 
 class Skip(Exception):

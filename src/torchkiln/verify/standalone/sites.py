@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import venv
 from dataclasses import dataclass
@@ -147,11 +148,17 @@ def new_site(host: Site) -> Site:
     return Site(host.shop, str(folder / "bin" / "python"), variables)
 
 
+def _requirements_folder(bundle: Path) -> str:
+    """The wheels that were chosen for this Python, or for the nearest older one."""
+    folders = (f"requirements/3.{minor}" for minor in range(sys.version_info[1], 6, -1))
+    return next((folder for folder in folders if (bundle / folder).is_dir()), "requirements")
+
+
 def install(site: Site, subject: Subject, requires: list[str]) -> None:
     """Install from the bundle's index, as a user would, and import."""
     log = site.shop.log(subject)
     if requires:
-        ran = site.pip_install(log, "requirements", *requires)
+        ran = site.pip_install(log, _requirements_folder(site.shop.bundle), *requires)
         if ran.status:
             raise Skip(f"this host's Python lacks pip or one of {', '.join(requires)}: {ran.cause()}")
     if not subject.installed:

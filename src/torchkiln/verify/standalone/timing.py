@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import json
+import statistics
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from . import machine
 from .placement import HIDE_GPU, Place, Placer, gpu_obstacle
-from .plan import Failure, Skip, Subject
+from .plan import SPEED_LIMIT, Failure, Skip, Subject
+
+_BEYOND_DOUBT = 3
 
 
 def run(
@@ -39,19 +43,47 @@ def run(
         if place.variables != HIDE_GPU:
             timing.update(gpu=place.site.facts["gpu"], driver=machine.driver())
         turns.append((subject, place, timing))
+
+    def take(turn: tuple[Subject, Place, dict[str, Any]], what: str) -> None:
+        subject, place, timing = turn
+        if "error" in timing:
+            return
+        try:
+            timing["rounds"].append(_round(placer, subject, place, profile=what == "profile"))
+            progress(f"{subject.file}: {what} done")
+        except (Failure, Skip) as error:
+            timing["error"] = str(error)
+            progress(f"{subject.file}: not timed: {error}")
+
+    for number in range(rounds):
+        for turn in turns[::-1] if number % 2 else turns:
+            take(turn, f"round {number + 1}")
+    for number in range(rounds):
+        doubtful = suspects(timings)
+        for turn in turns:
+            if turn[0].file in doubtful:
+                take(turn, f"extra round {number + 1}")
     # The profiler slows a script down, so it gets a round of its own.
-    for number in range(rounds + bool(placer.plan.script)):
-        for subject, place, timing in turns[::-1] if number % 2 else turns:
-            if "error" in timing:
-                continue
-            try:
-                timing["rounds"].append(_round(placer, subject, place, profile=number == rounds))
-                progress(
-                    f"{subject.file}: " + ("profiled" if number == rounds else f"round {number + 1} timed")
-                )
-            except (Failure, Skip) as error:
-                timing["error"] = str(error)
-                progress(f"{subject.file}: not timed: {error}")
+    for turn in turns if placer.plan.script else ():
+        take(turn, "profile")
+
+
+def suspects(timings: list[dict[str, Any]]) -> set[str]:
+    """The artifacts that are over the limit by no more than a busy machine could explain."""
+    fastest: dict[object, dict[str, float]] = {}
+    for timing in timings:
+        # torchkiln explains what is wrong with a benchmark's output; here it only earns no extra round.
+        with suppress(KeyError, TypeError, ValueError):
+            for case in (case for written in timing["rounds"] for case in written["cases"]):
+                group = fastest.setdefault((timing["recipe"], case["name"], case["device"]), {})
+                median = float(statistics.median(case["seconds"]))
+                group[timing["artifact"]] = min(median, group.get(timing["artifact"], median))
+    return {
+        artifact
+        for group in fastest.values()
+        for artifact, median in group.items()
+        if SPEED_LIMIT * min(group.values()) < median < _BEYOND_DOUBT * min(group.values())
+    }
 
 
 def _place(placer: Placer, subject: Subject) -> Place:
