@@ -76,6 +76,7 @@ def test_the_most_specific_variables_win_and_commands_stay_as_typed():
         FULL.replace("\n", "\r\n"),
         FULL.replace("\n", "\r"),
         FULL.replace("\n", " \t\n  "),
+        FULL.replace(" = ", "\xa0=\u2009"),
         FULL.encode("utf-16"),
         FULL.replace('"cu117"]', '" CUDA11.7 ", 11.7]').replace('"my-ops"', '" my-ops "'),
         FULL.replace('"2.11"', "2.11").replace('["3.10"]', '"py310"').replace('"1.10"', "1.10"),
