@@ -17,7 +17,7 @@ from torchkiln.variants import archs
 # The earliest that a zip file can hold, in any time zone.
 SOURCE_DATE_EPOCH = 315619200
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
-_HOST_TOOLS_HIDDEN = re.compile(
+HOST_TOOLS_HIDDEN = re.compile(
     r"(.*-)?(cc|c\+\+|cpp|gcc|g\+\+|clang\+*|gfortran|ccache|hipcc|cmake|pip|python|pkg-config)[-\d.]*|nv.*|ptxas"
 )
 
@@ -179,5 +179,5 @@ def _link_tools(folder: Path, tools: planning.Compilers) -> None:
     host = (program for parent in ("/usr/bin", "/bin") for program in Path(parent).glob("*"))
     ours = (tools.build_tools / "bin" / name for name in ("ninja", "make"))
     cuda_home.link_all(
-        folder, [*ours, *(path for path in host if not _HOST_TOOLS_HIDDEN.fullmatch(path.name))]
+        folder, [*ours, *(path for path in host if not HOST_TOOLS_HIDDEN.fullmatch(path.name))]
     )

@@ -58,7 +58,7 @@ def choose(cuda: table.Cuda, accepted: Sequence[str], home: Path | None) -> Sour
     raise Unavailable(
         f"{cuda.variant} needs nvcc {cuda.version}, which no package registry has",
         f"install CUDA {cuda.version} and pass --cuda-home DIR, or set TORCHKILN_IMAGE to a container image "
-        "that holds it and pass --builder cibuildwheel",
+        "that holds it",
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from torchkiln import report
 from torchkiln.errors import Unavailable
 from torchkiln.toolchain import compilers, conda, conda_tools, cuda, debian, layers, lockfile
+from torchkiln.toolchain.container import local_image
 from torchkiln.variants import table
 
 # The oldest host that the locked programs must run on.
@@ -29,6 +30,7 @@ def refresh(path: Path) -> dict[str, list[lockfile.Package]]:
 def _requests() -> Iterator[conda.Request]:
     yield compilers.BUILD_TOOLS
     yield conda_tools.REQUEST
+    yield local_image.request()
     for build in table.builds():
         yield from map(layers.python_request, build.pythons)
         yield compilers.gcc_request(build.gcc, build.glibc)

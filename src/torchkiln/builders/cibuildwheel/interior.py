@@ -46,7 +46,7 @@ def lay_out(job: Job, bench: workbench.Workbench, front_end: Path, work: Path) -
         "front_end": str(front_end),
         "variables": _with_files_copied(bench.backend.variables, folder),
         "host_tools": str(work / "tools"),
-        "hidden_tools": workbench._HOST_TOOLS_HIDDEN.pattern,
+        "hidden_tools": workbench.HOST_TOOLS_HIDDEN.pattern,
         "started": str(inside.started),
     }
     (folder / "launch.json").write_text(json.dumps(launch))
