@@ -22,7 +22,10 @@ def main() -> Any:
 
     def realize_local_channels(index: Any) -> None:
         channels = index.channels
-        index.channels = {channel: data for channel, data in channels.items() if channel.scheme == "file"}
+        index.channels = {
+            channel: [data for data in subdirs if data.channel.scheme == "file"]
+            for channel, subdirs in channels.items()
+        }
         try:
             realize(index)
         finally:
