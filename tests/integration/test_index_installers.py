@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import tiny_index as tiny
-from tiny_users import User, plain_index
+from tiny_users import PYTHON, User, plain_index
 
 from torchkiln.cli import main
 from torchkiln.index import instructions, tree
@@ -147,6 +147,20 @@ def test_when_nothing_fits_install_lists_why_and_changes_nothing(tmp_path, world
     assert done.stdout.count("built for torch 2.9, not 2.10") == 3
     assert "built with CUDA 12.8, and torch with 13.0" in done.stdout.splitlines()[1]
     assert "--torch 2.10 --variant cu130" in done.stderr
+
+
+def test_beside_condas_pytorch_install_names_the_conda_command_for_its_toolkit(tmp_path, world, capsys):
+    user = User(tmp_path / "user", world.pypi, "1.11.0+cu112")
+    (user.folder / "conda-meta").mkdir()
+    for package in ("pytorch-1.11.0-cuda112py39_0", "cudatoolkit-11.3.1-h0_0"):
+        (user.folder / f"conda-meta/{package}.json").touch()
+    packages = [tiny.conda_package(tmp_path, variant, python=PYTHON) for variant in ("cpu", "cu113", "cu116")]
+    tiny.add_tested(tmp_path / "site", *packages)
+    assert (
+        main(["install", "tiny", "--index", str(tmp_path / "site"), "--interpreter", str(user.python)]) == 1
+    )
+    fix = capsys.readouterr().err.splitlines()[-1]
+    assert "conda install --freeze-installed" in fix and '"tiny=0.1.0=cu113_torch1.11_' in fix
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def conda_build(python):
 
 def machine(variant="cu128", gpus=("8.6",), cuda="12.8", **fields):
     torch = Torch(f"2.9.1+{variant}", "2.9", variant, None, True, Path("torch"))
-    found = choose.Machine("3.11", "2.28", "x86_64", torch, conda_torch=False)
+    found = choose.Machine("3.11", "2.28", "x86_64", torch)
     driver = Driver("535.1", cuda) if cuda else None
     return replace(found, driver=driver, gpus=tuple(Gpu("GPU", arch) for arch in gpus), **fields)
 
@@ -67,7 +67,9 @@ def judge(entries, where, versions="", variant=None):
         (build(), machine(processor="aarch64"), "for another platform"),
         (build(yanked=True), machine(), "yanked"),
         (conda_build("311"), machine(), "a conda package"),
-        (conda_build("39"), machine(conda_torch=True), "for Python 3.9, not 3.11"),
+        (conda_build("39"), machine(conda_variant="cu128"), "for Python 3.9, not 3.11"),
+        (conda_build("311"), machine("cu126", conda_variant="cu128"), None),
+        (conda_build("311"), machine(conda_variant="cu129"), "this conda environment has cu129"),
     ],
 )
 def test_each_objection(entry, where, objection):
@@ -88,7 +90,7 @@ def test_the_exact_variant_comes_first_then_the_newest_release():
 
 
 def test_a_conda_torch_gets_the_conda_package():
-    assert judge([build(), conda_build("311")], machine(conda_torch=True))[0].entry.format == "conda"
+    assert judge([build(), conda_build("311")], machine(conda_variant="cu128"))[0].entry.format == "conda"
 
 
 def test_a_build_that_the_installer_would_pass_over_is_not_promised():

@@ -24,7 +24,9 @@ class Machine:
     glibc: str | None
     processor: str
     torch: Torch
-    conda_torch: bool  # its torch came from conda, so conda packages fit and wheels may not
+    conda_variant: str | None = (
+        None  # if torch came from conda: by the toolkit, which may be newer than torch's
+    )
     driver: Driver | None = None
     gpus: tuple[Gpu, ...] = ()
 
@@ -98,7 +100,7 @@ def _preference(entry: Entry, machine: Machine) -> tuple[object, ...]:
     version = version_order(entry.public_version)
     return (
         entry.torch == machine.torch.release,
-        entry.format == ("conda" if machine.conda_torch else "wheel"),
+        entry.format == ("conda" if machine.conda_variant else "wheel"),
         entry.variant == machine.torch.variant,
         not version[0].is_prerelease,
         version,
@@ -119,13 +121,16 @@ def _objections(entry: Entry, machine: Machine, variant: str | None) -> Iterator
                 yield f"requires {requirement}, which would replace {torch.version}"
         if None not in (entry.cxx11_abi, torch.cxx11_abi) and entry.cxx11_abi != torch.cxx11_abi:
             yield f"built for the {'new' if entry.cxx11_abi else 'old'} C++ ABI, and this torch has the other"
-    if variant is None:
+    if variant is not None:
+        if entry.variant != variant:
+            yield f"--variant {variant} was asked for"
+    elif entry.format == "wheel":
         yield from _variant_objections(entry.variant, torch.variant)
-    elif entry.variant != variant:
-        yield f"--variant {variant} was asked for"
+    elif machine.conda_variant not in (None, entry.variant):
+        yield f"for {entry.variant}, and this conda environment has {machine.conda_variant}"
     if entry.format == "wheel":
         yield from _wheel_objections(entry, machine)
-    elif not machine.conda_torch:
+    elif machine.conda_variant is None:
         yield "a conda package, and this torch is not conda's"
     elif (pythons := instructions.pythons_of(entry)) and machine.python not in pythons:
         yield f"for Python {instructions.python_range(pythons)}, not {machine.python}"

@@ -2,7 +2,9 @@
 
 import difflib
 import platform
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -11,6 +13,7 @@ from torchkiln import settings
 from torchkiln.errors import BadInput, Failed
 from torchkiln.host import gpu
 from torchkiln.host.interpreter import Interpreter, default, examine
+from torchkiln.host.torch_install import Torch
 from torchkiln.index import instructions, layout, published
 from torchkiln.index.catalogue import Entry, version_order
 from torchkiln.install.choose import Machine, Verdict
@@ -66,7 +69,7 @@ def look_at(interpreter: Interpreter, entries: Sequence[Entry], root: str) -> Ma
         glibc=interpreter.glibc,
         processor=platform.machine(),
         torch=torch,
-        conda_torch=any((interpreter.prefix / "conda-meta").glob(f"pytorch-{torch.release}.*.json")),
+        conda_variant=_conda_variant(interpreter.prefix / "conda-meta", torch),
         driver=survey.driver,
         gpus=survey.gpus,
     )
@@ -95,6 +98,15 @@ def leave_to_conda(entry: Entry, root: str) -> Failed:
         f"this torch is conda's, and what fits it is the conda package {entry.file}; nothing was changed",
         instructions.conda_steps(entry, root)[-1].command,
     )
+
+
+def _conda_variant(records: Path, torch: Torch) -> str | None:
+    if not any(records.glob(f"pytorch-{torch.release}.*.json")):
+        return None
+    for record in sorted(records.glob("cuda*.json")) if torch.cuda else ():
+        if toolkit := re.match(r"(?:cudatoolkit|cuda-version)-(\d+)\.(\d)", record.name):
+            return f"cu{toolkit[1]}{toolkit[2]}"
+    return torch.variant
 
 
 def _offered(entries: Sequence[Entry]) -> str:
