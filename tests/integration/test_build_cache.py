@@ -91,6 +91,18 @@ def test_a_change_to_any_input_gives_new_code(tmp_path, change):
     assert payload(only_wheel(tmp_path / "dist")) != before
 
 
+def test_an_edit_that_only_one_arch_sees_gives_new_code(tmp_path):
+    kernel = '#include "factor.cuh"\n__global__ void scale(float* x) { *x *= factor; }\n'
+    header = "#if __CUDA_ARCH__ == 800\nconst int factor = {};\n#else\nconst int factor = 2;\n#endif\n"
+    libraries = set()
+    for factor in (3, 5):
+        files = {"kernel.cu": kernel, "factor.cuh": header.format(factor)}
+        project = tiny_project(tmp_path / "project", files=files)
+        torchkiln("build", project, *QUICK, "--cuda-arch", "7.5 9.0", cwd=tmp_path)
+        libraries.add(member(only_wheel(tmp_path / "dist"), ".so"))
+    assert len(libraries) == 2
+
+
 def test_another_torch_gives_new_code(tmp_path):
     prelude = "os.environ['CFLAGS'] = os.environ['CXXFLAGS'] = '-DANSWER=' + torch.__version__.split('.')[1]"
     project = tiny_project(tmp_path / "project", prelude=prelude)

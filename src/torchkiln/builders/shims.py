@@ -64,7 +64,7 @@ def write(job: Job, compilers: Compilers, *, work: Path, source: Path, python: P
         "ccache": str(ccache),
         "identities": {
             "gcc": f"string:{compilers.identity}",
-            "nvcc": f"string:{compilers.identity} {compilers.cuda_identity}",
+            "nvcc": f"string:{compilers.identity} {compilers.cuda_identity} torch {job.cell.torch}",
         },
         "pool": {
             "folder": str(cache / "jobs"),

@@ -7,6 +7,7 @@ archs, and keeps a copy of whatever is linked, which later proves where a librar
 from __future__ import annotations
 
 import fcntl
+import hashlib
 import json
 import os
 import re
@@ -21,6 +22,8 @@ _NESTED = "TORCHKILN_INSIDE_SHIM"
 _SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|cu|C|ptx)$")
 _NO_LINK = {"-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"}
 _NVCC_COMPILES = {"-c", "--compile", "-dc", "--device-c"}
+_COMPILER_VARIABLE = re.compile(r"NVCC_|CUDAFE_|PTXAS_|OPENCC_|CICC_|GCC_|COMPILER_PATH$|INCLUDES$")
+_INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"\n]+)', re.MULTILINE)
 _GENCODE = ("-gencode", "--generate-code")
 _ARCH_OPTIONS = (*_GENCODE, "-arch", "--gpu-architecture")
 
@@ -86,9 +89,8 @@ def _is_probe(source: str) -> bool:
 def _compile(config: dict[str, Any], command: list[str], source: str, kind: str, cacheable: bool) -> int:
     held = _wait_for_room(config["pool"], config["pool"]["costs"][kind])
     statistics = Path(config["compiles"], os.urandom(8).hex())
-    variables = dict(
-        os.environ, CCACHE_STATSLOG=str(statistics), CCACHE_COMPILERCHECK=config["identities"][kind]
-    )
+    identity = config["identities"][kind] + unseen_inputs(command, source, config["source"], kind)
+    variables = dict(os.environ, CCACHE_STATSLOG=str(statistics), CCACHE_COMPILERCHECK=identity)
     started = time.monotonic()
     status = subprocess.call([config["ccache"], *command] if cacheable else command, env=variables)
     seconds = time.monotonic() - started
@@ -100,6 +102,34 @@ def _compile(config: dict[str, Any], command: list[str], source: str, kind: str,
     for file in held:
         file.close()
     return status
+
+
+def unseen_inputs(command: list[str], source: str, project: str, kind: str) -> str:
+    """A hash of what changes the object, but not ccache's key.
+
+    Compilers read flags from variables. And ccache preprocesses a .cu file once, where nvcc does so for
+    the host and for each arch, so it misses whatever an `#if __CUDA_ARCH__` hides.
+    """
+    inputs = sorted(f"{name}={value}" for name, value in os.environ.items() if _COMPILER_VARIABLE.match(name))
+    if kind == "nvcc":
+        inputs += _attached(command, "-D") + _attached(command, "-U")
+        folders = [Path(folder) for option in ("-I", "-isystem") for folder in _attached(command, option)]
+        files = [Path(source).resolve()]
+        for file in files:
+            inputs.append(file.read_text("latin-1") if file.is_file() else "")
+            for name in _INCLUDE.findall(inputs[-1]):
+                near = (folder / name for folder in (file.parent, *folders))
+                found = (path.resolve() for path in near if path.is_file())
+                files += [path for path in found if str(path).startswith(project) and path not in files]
+    return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
+
+
+def _attached(arguments: list[str], option: str) -> list[str]:
+    """The values of an option that is written `-Dx` or `-D x`."""
+    pairs = zip(arguments, [*arguments[1:], ""])
+    return [
+        word[len(option) :].lstrip("=") or following for word, following in pairs if word.startswith(option)
+    ]
 
 
 def _wait_for_room(pool: dict[str, Any], memory: int) -> list[IO[str]]:
