@@ -16,6 +16,7 @@ from torchkiln.errors import Unavailable
 from torchkiln.toolchain import conda, tools
 
 PYTHON = f"3.{sys.version_info.minor}"
+_TOOLS = {"actionlint": "1.7", "micromamba": "2", "seaweedfs": "4.18", "shellcheck": "0.11", "zizmor": "1.23"}
 
 
 class User:
@@ -72,7 +73,9 @@ class User:
 
 def conda_tool(package, program=None):
     try:
-        return conda.environment(package, [package]).path / "bin" / (program or package)
+        return (
+            conda.environment(package, [f"{package}={_TOOLS[package]}"]).path / "bin" / (program or package)
+        )
     except Unavailable as error:
         pytest.skip(f"{package} cannot be fetched: {error.message}")
 

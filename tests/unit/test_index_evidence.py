@@ -82,7 +82,16 @@ def test_a_damaged_field_is_a_clear_error_or_is_kept(field, value):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"path": "whl/cpu/../../a.whl"}, {"name": "../a"}, {"variant": "../cpu"}, {"archs": "all"}]
+    "fields",
+    [
+        {"path": "whl/cpu/../../a.whl"},
+        {"name": "../a"},
+        {"variant": "../cpu"},
+        {"archs": "all"},
+        {"requires_python": "new"},
+        {"path": "whl/cpu/a.whl"},
+        {"format": "conda"},
+    ],
 )
 def test_an_entry_cannot_lead_out_of_its_tree_or_hold_nonsense(fields):
     with pytest.raises(BadInput, match="damaged"):

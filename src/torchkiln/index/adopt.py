@@ -50,15 +50,15 @@ def _arrivals(source: Path) -> list[_Arrival]:
         raise BadInput(f"{source} is not there", "name a wheel, a conda package, or a folder that holds some")
     # A folder of trees is what a workflow gets when it downloads the output of every shard.
     folders = [source, *sorted(child for child in source.iterdir() if child.is_dir())]
-    if trees := [folder for folder in folders if (folder / layout.CATALOGUE).is_file()]:
-        return [_arrival(root / known.path, known) for root in trees for known in tree.artifacts(root)]
+    trees = [folder for folder in folders if (folder / layout.CATALOGUE).is_file()]
     files = sorted(file for pattern in _PATTERNS for file in source.glob(pattern))
-    if not files:
+    if not trees and not files:
         raise BadInput(
             f"{source} holds no wheel, no conda package and no {layout.CATALOGUE}",
             "name the files, their folder, or the root of another output tree",
         )
-    return [_arrival(file, None) for file in files]
+    indexed = [_arrival(root / known.path, known) for root in trees for known in tree.artifacts(root)]
+    return indexed + [_arrival(file, None) for file in files]
 
 
 def _arrival(file: Path, history: Artifact | None) -> _Arrival:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, Literal
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from torchkiln import report
@@ -19,6 +20,7 @@ from torchkiln.model.speed import SpeedResult
 from torchkiln.variants.table import CPU
 
 _FOLDER_NAMES = re.compile(r"\w[\w.-]* (?:cpu|cu\d{2,3}) \d+\.\d+", re.ASCII)
+_WHEEL_PATH = re.compile(r"whl/(?:[^-]+-){2,3}(?:\w+(?:\.\w+)*-){2}\w+(?:\.\w+)*\.whl")
 _CELL_PYTHON = re.compile(r"-py3\.\d+-")
 _ARCHS = re.compile(r"(?:\d+\.\d[af]?(?:\+PTX)?(?: |$))*", re.ASCII)
 
@@ -67,10 +69,13 @@ class Entry:
     yanked: bool = False
 
     def __post_init__(self) -> None:
-        # These become paths, and a catalogue may come from anywhere.
-        names = f"{self.name} {self.variant} {self.torch}"
+        # These become paths and are parsed further, and a catalogue may come from anywhere.
         if not (
-            layout.is_artifact(self.path) and _FOLDER_NAMES.fullmatch(names) and _ARCHS.fullmatch(self.archs)
+            layout.is_artifact(self.path)
+            and (_WHEEL_PATH.fullmatch(self.path) is not None) == (self.format == "wheel")
+            and _FOLDER_NAMES.fullmatch(f"{self.name} {self.variant} {self.torch}")
+            and _ARCHS.fullmatch(self.archs)
+            and _is_specifier(self.requires_python)
         ):
             raise BadInput(f"the index's entry for {self.path!r} is damaged", "run `torchkiln index` on it")
 
@@ -186,6 +191,15 @@ def version_order(version: str) -> tuple[Version, str]:
         return Version(version), version
     except InvalidVersion:
         return Version("0"), version
+
+
+@cache
+def _is_specifier(text: str) -> bool:
+    try:
+        SpecifierSet(text)
+    except InvalidSpecifier:
+        return False
+    return True
 
 
 def _salvage(content: bytes) -> tuple[Entry, ...]:

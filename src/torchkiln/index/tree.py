@@ -46,6 +46,7 @@ class Change:
 
     def place(self, file: Path, description: Description, metadata: bytes) -> None:
         """Copy a described file in. Other bytes under its name are replaced, and their results voided."""
+        entry = catalogue.entry_of(Artifact(**vars(description)))
         target = self.dist / description.path
         sidecar = _beside(target, layout.DESCRIPTION)
         if not (target.is_file() and file_sha256(target) == description.sha256):
@@ -61,7 +62,7 @@ class Change:
         if metadata:
             atomic.write(_beside(target, layout.METADATA), metadata)
         atomic.write(sidecar, encode(description))
-        self.described.append(catalogue.entry_of(Artifact(**vars(description))))
+        self.described.append(entry)
 
     def record(self, path: str, results: Iterable[evidence.Result]) -> None:
         """Keep results beside an artifact, in place of the earlier runs that they repeat."""
