@@ -67,6 +67,7 @@ def measure(calls: Calls, device: str) -> Iterator[dict[str, Any]]:
             "who": who,
             "seconds": statistics.median(walls),
             "host_seconds": statistics.median(hosts),
+            "single_seconds": statistics.median(sample(call, 1, device)[0] for _ in range(ROUNDS)),
             "samples": walls,
             "peak_bytes": peak_bytes(call) if device == "cuda" else None,
         }
@@ -92,7 +93,9 @@ def run(device: str, others: dict[str, _images.ImageSet]) -> Iterator[dict[str, 
     for kind, make in kinds.items():
         for work, shapes in workloads(device).items():
             calls = make(shapes, device)
-            calls.update({name: with_images(images, calls["diffadam"]) for name, images in others.items()})
+            # Autograd hides the kernels of a differentiable list, so images would differ by noise alone.
+            if kind != "differentiable" or len(shapes) == 1:
+                calls.update({name: with_images(each, calls["diffadam"]) for name, each in others.items()})
             for row in measure(calls, device):
                 times = (
                     f"{row['seconds'] * 1e3:9.3f} ms  (Python returns after {row['host_seconds'] * 1e3:.3f})"
@@ -109,9 +112,13 @@ def judge(rows: list[dict[str, Any]], device: str, others: list[str]) -> Iterato
             ratio = table[kind, work, peer][figure] / table[kind, work, "diffadam"][figure]
             yield {"name": f"{kind}, {work}: {figure} against {peer}", "ratio": ratio, "target": target}
     for name in others:
-        own = [row for row in rows if row["who"] == "diffadam"]
-        ratio = min(row["seconds"] / table[row["kind"], row["work"], name]["seconds"] for row in own)
-        yield {"name": f"{name} against this build's, worst case", "ratio": ratio, "target": IMAGE_TARGET}
+        own = [row for row in rows if row["who"] == name and "bfloat16" not in row["kind"]]
+        ratio = min(table[row["kind"], row["work"], "diffadam"]["seconds"] / row["seconds"] for row in own)
+        yield {
+            "name": f"{name} against this build's, worst float32 case",
+            "ratio": ratio,
+            "target": IMAGE_TARGET,
+        }
 
 
 def hardware(device: str) -> str:

@@ -7,12 +7,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-PANELS = {"in place": "AdamW.step()", "differentiable": "differentiable step,\nforward and backward"}
+PANELS = {"in place": "AdamW.step()", "differentiable": "forward and\nbackward"}
 LABELS = {
     "diffadam": "diffadam",
     "copy": "copy of the same bytes",
     "torch fused": "torch fused",
     "torch foreach": "torch foreach",
+    "autograd.grad alone": "autograd.grad alone",
     "torch eager": "torch eager",
 }
 
@@ -20,7 +21,7 @@ LABELS = {
 def plot(report: dict[str, Any], path: Path) -> None:
     works = list(dict.fromkeys(row["work"] for row in report["rows"]))
     figure = Figure(figsize=(3.2 * len(works) + 1.5, 3.8), constrained_layout=True)
-    grid = figure.subplots(len(PANELS), len(works), sharey="row", gridspec_kw={"height_ratios": [2, 1]})
+    grid = figure.subplots(len(PANELS), len(works), sharey="row", gridspec_kw={"height_ratios": [4, 3]})
     for panels, (kind, title) in zip(grid, PANELS.items()):
         for axes, work in zip(panels, works):
             rows = {row["who"]: row for row in report["rows"] if (row["kind"], row["work"]) == (kind, work)}
