@@ -24,6 +24,11 @@ build:
   script:
     - export TORCHKILN_BUILD_VARIANT={{ variant }}
     - {{ PYTHON }} -m pip install ./pkg -vv --no-deps --no-build-isolation
+{% if not cuda_major %}
+  # Ranks it below the CUDA builds, where those can be installed.
+  track_features:
+    - diffadam-cpu
+{% endif %}
   # pytorch's run export says neither cpu nor CUDA, so the pins under `run` replace it.
   ignore_run_exports_from:
     - pytorch

@@ -56,6 +56,7 @@ def test_diffadams_meta_yaml_says_by_itself_what_torchkiln_would_add(cell, tmp_p
     text = (DIFFADAM / "meta.yaml").read_text()
     meta = render(text, **variant, CONDA_PY=cell.python.replace(".", ""), PYTHON="python")
     assert meta["build"]["string"] == cell.conda_build_string(0)
+    assert meta["build"].get("track_features", []) == conda_specs.tracked_features(cell)
     assert meta["requirements"]["run"] == ["python", *conda_specs.run_pins(cell)]
     assert set(conda_specs.host_pins(cell)) <= set(meta["requirements"]["host"])
     assert f'\nversion = "{meta["package"]["version"]}"\n' in (REPOSITORY / "pkg/pyproject.toml").read_text()

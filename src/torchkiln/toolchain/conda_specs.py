@@ -35,6 +35,11 @@ def host_pins(cell: Cell) -> list[str]:
     return [f"pytorch {cell.torch} {cell.upstream.conda_build}*", *_toolkit(cell, "{0}.*")]
 
 
+def tracked_features(cell: Cell) -> list[str]:
+    """Solvers avoid a build that tracks one. Otherwise a newer CPU pytorch would win on a GPU host."""
+    return [] if cell.cuda else [f"{canonicalize_name(cell.recipe)}-cpu"]
+
+
 def from_requirements(lines: Iterable[str], python: str) -> list[str]:
     """Match specs for those requirements that apply under `python`. torch is left to the pins."""
     place = {"python_version": python, "python_full_version": f"{python}.99", "extra": ""}

@@ -27,6 +27,7 @@ def write(job: Job, gcc: int, work: Path) -> list[str | Path]:
             "build": {"number": number, "string": cell.conda_build_string(number)},
         },
         "--append-file": {
+            "build": {"track_features": conda_specs.tracked_features(cell)},
             "requirements": {
                 "build": [activation.PACKAGE],
                 "host": conda_specs.host_pins(cell),
