@@ -133,15 +133,20 @@ def _attached(arguments: list[str], option: str) -> list[str]:
 
 
 def _wait_for_room(pool: dict[str, Any], memory: int) -> list[IO[str]]:
-    """Take one core and some units of memory, each a locked file. The queue keeps big jobs from starving."""
+    """Take one core and some units of memory, each a locked file. Jobs wait in line, so none starves."""
     folder = Path(pool["folder"])
-    core = _take(folder, "core", pool["cores"], 1)
-    with (folder / "queue").open("a") as queue:
-        fcntl.flock(queue, fcntl.LOCK_EX)
-        return core + _take(folder, "memory", pool["memory"], min(memory, pool["memory"]))
+    # A line for each MAX_JOBS, or a build that is held to one core would keep the others from the rest.
+    core = _take(folder, "core", pool["cores"], 1, line=f"core-line{pool['cores']}")
+    return core + _take(folder, "memory", pool["memory"], min(memory, pool["memory"]), line="memory-line")
 
 
-def _take(folder: Path, name: str, total: int, wanted: int) -> list[IO[str]]:
+def _take(folder: Path, name: str, total: int, wanted: int, line: str) -> list[IO[str]]:
+    with (folder / line).open("a") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        return _poll(folder, name, total, wanted)
+
+
+def _poll(folder: Path, name: str, total: int, wanted: int) -> list[IO[str]]:
     held: list[IO[str]] = []
     while True:
         for number in range(total):
@@ -154,7 +159,7 @@ def _take(folder: Path, name: str, total: int, wanted: int) -> list[IO[str]]:
             held.append(file)
             if len(held) == wanted:
                 return held
-        time.sleep(0.05)
+        time.sleep(0.02)
 
 
 def _preprocessed(command: list[str]) -> str:
