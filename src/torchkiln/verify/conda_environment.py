@@ -1,5 +1,6 @@
 """Install a conda package with `conda-build --test`, whose environment then serves the recipe's tests too."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -46,5 +47,9 @@ def install(candidate: Candidate, folder: Path) -> tuple[Path, dict[str, str]]:
 
 
 def _end_of_script(output: str) -> str:
-    lines = output.partition("WARNING: Tests failed for")[0].strip().splitlines()
-    return "\n".join(f"  {line[:300]}" for line in lines[-8:])
+    """The last that the test said, before conda-build's own parting words and traceback."""
+    said = re.split(r"Tests failed for|Leaving build/test directories", output, maxsplit=1)[0]
+    lines = [
+        line for line in said.splitlines() if line and not line.startswith((" ", "Traceback", "WARNING"))
+    ]
+    return "\n".join(f"  {line[:300]}" for line in lines[-4:])
