@@ -29,7 +29,9 @@ def meta_yaml(job: Job, facts: Message | None = None) -> str:
     """`facts` is the project's METADATA, once there is one."""
     cell, recipe, facts = job.cell, job.recipe, facts or Message()
     needed = [*pep517.declared_requirements(job.source.project), *recipe.build.requires]
-    host = conda_specs.from_requirements([*needed, *torch.compatible_releases(cell.torch)], cell.python)
+    # conda's pytorch bounds numpy by itself, and naming numpy here would pin it for users too.
+    needed += [line for line in torch.compatible_releases(cell.torch) if not line.startswith("numpy")]
+    host = conda_specs.from_requirements(needed, cell.python)
     project = f"./{job.source.project.relative_to(job.source.root).as_posix()}".removesuffix("/.")
     meta = {
         "package": {"name": str(canonicalize_name(recipe.name)), "version": _version(facts)},
@@ -38,7 +40,7 @@ def meta_yaml(job: Job, facts: Message | None = None) -> str:
             "number": recipe.build.number,
             "string": cell.conda_build_string(recipe.build.number),
             "script": f"$PYTHON -m pip install {shlex.quote(project)} -vv --no-deps --no-build-isolation",
-            "ignore_run_exports_from": ["pytorch", "numpy"],
+            "ignore_run_exports_from": ["pytorch", "cudatoolkit", "cuda-version"],
         },
         "requirements": {
             "build": [_PLACEHOLDER],
