@@ -115,6 +115,17 @@ def test_a_project_that_needs_new_setuptools_builds_for_an_old_torch(tmp_path):
     assert int(record_of(only_wheel(tmp_path / "dist"))["requires"]["setuptools"].split(".")[0]) >= 77
 
 
+def test_a_project_that_links_the_driver_and_imports_pkg_resources_passes_without_a_gpu(tmp_path):
+    prelude = """
+import functools, pkg_resources
+CUDAExtension = functools.partial(CUDAExtension, libraries=["cuda"])
+"""
+    kernel = "#include <cuda.h>\nint start() { return cuInit(0); }\n" + KERNEL
+    project = tiny_project(tmp_path / "project", prelude=prelude, files={"kernel.cu": kernel})
+    assert "tests passed" in torchkiln("build", project, *CU130, *ONE_ARCH, cwd=tmp_path).stdout
+    assert b"libcuda.so.1" in member(only_wheel(tmp_path / "dist"), ".so")
+
+
 def test_a_cuda_cell_that_quietly_builds_no_kernels_fails(tmp_path):
     project = tiny_project(tmp_path / "project", with_cuda="os.getenv('FORCE_CUDA')")
     error = torchkiln("build", project, *CU130, status=1, cwd=tmp_path).stderr

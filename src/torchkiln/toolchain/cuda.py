@@ -17,6 +17,7 @@ Kind = Literal["nvcc", "nvrtc"]
 
 # torch's own headers include these libraries' headers. The libraries themselves come with torch.
 _HEADER_PACKAGES = ("libcublas", "libcusparse", "libcusolver")
+_STUB_FOR_OLD_CUDA = "12.6"
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,12 @@ def choose(cuda: table.Cuda, accepted: Sequence[str], home: Path | None) -> Sour
         f"install CUDA {cuda.version} and pass --cuda-home DIR, or set TORCHKILN_IMAGE to a container image "
         "that holds it",
     )
+
+
+def driver_stub(cuda: table.Cuda) -> Path:
+    """The toolkit's libcuda, which has every symbol and finds no GPU. A newer one serves an older CUDA."""
+    version = cuda.version if cuda.major >= 12 else _STUB_FOR_OLD_CUDA
+    return next(conda.prefix(nvcc_request(version)).path.glob("targets/*/lib/stubs/libcuda.so"))
 
 
 def nvcc_request(version: str) -> conda.Request:

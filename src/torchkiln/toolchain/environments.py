@@ -48,14 +48,13 @@ def requirements_layer(choice: torch.TorchChoice, requires: Sequence[str]) -> la
     wanted = sorted({line for line in requires if _name(line) != "torch"})
     names = {_name(line) for line in wanted}
     interpreter = layers.python(choice.python)
+    # Many a setup.py still imports pkg_resources, which setuptools 82 dropped.
+    caps = [*torch.compatible_releases(choice.build.torch), "setuptools<82"]
+    constraints = [f"torch=={choice.build.torch}", *(cap for cap in caps if not _outgrown(cap, wanted))]
 
     def install(folder: Path) -> None:
-        constraints = [f"torch=={choice.build.torch}", *torch.compatible_releases(choice.build.torch)]
-        if any(map(_needs_new_setuptools, wanted)):
-            constraints = [line for line in constraints if _name(line) != "setuptools"]
-        if "triton" in names:
-            constraints += _triton_pins(torch.fetch(choice))
-        (folder / "constraints.txt").write_text("\n".join(constraints))
+        triton = _triton_pins(torch.fetch(choice)) if "triton" in names else []
+        (folder / "constraints.txt").write_text("\n".join([*constraints, *triton]))
         with report.step(f"fetch {', '.join(sorted(names))}"):
             options = [
                 "--python",
@@ -74,7 +73,7 @@ def requirements_layer(choice: torch.TorchChoice, requires: Sequence[str]) -> la
                 ["pip", "install", "--python", folder, "--no-deps", "-r", "-"], stdin="\n".join(pins.values())
             )
 
-    name = layers.layer_name("requires", choice.python, [choice.build.torch, wanted])
+    name = layers.layer_name("requires", choice.python, [constraints, wanted])
     return layers.layer("packages", name, interpreter, install)
 
 
@@ -85,10 +84,12 @@ def _name(line: str) -> str:
         raise BadInput(f"{line!r} is not a requirement", 'write it like "numpy>=1.20"') from error
 
 
-def _needs_new_setuptools(line: str) -> bool:
-    wanted = Requirement(line).specifier
-    return _name(line) == "setuptools" and any(
-        one.operator[0] in "=>~" and int(re.split(r"\D", one.version)[0] or 0) >= 70 for one in wanted
+def _outgrown(cap: str, wanted: Sequence[str]) -> bool:
+    """Whether the project itself asks for a major version at or above a cap such as `numpy<2`."""
+    name, _, limit = cap.partition("<")
+    floors = (one for line in wanted if _name(line) == name for one in Requirement(line).specifier)
+    return any(
+        one.operator[0] in "=>~" and int(re.split(r"\D", one.version)[0] or 0) >= int(limit) for one in floors
     )
 
 

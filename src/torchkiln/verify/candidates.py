@@ -43,9 +43,15 @@ class Candidate:
     def imports(self) -> list[str]:
         return list(self.recipe.test.imports) or top_level_modules(self.metadata.members, self.cell.format)
 
+    @cached_property
+    def _cuda_files(self) -> tuple[contents.File, ...]:
+        return contents.read(self.file).files if self.cell.cuda else ()
+
     def device_code(self) -> list[str]:
-        files = contents.read(self.file).files if self.cell.cuda else ()
-        return sorted({code.arch for file in files for code in file.device_code if code.has_code})
+        return sorted({code.arch for file in self._cuda_files for code in file.kernels})
+
+    def links(self, library: str) -> bool:
+        return any(file.elf and library in file.elf.needed for file in self._cuda_files)
 
     def pythons(self) -> list[str]:
         """Those that pip would install it for."""

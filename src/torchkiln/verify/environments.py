@@ -4,10 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchkiln import report
 from torchkiln.errors import Failed, Unavailable
+from torchkiln.host import gpu
+from torchkiln.toolchain import cuda
 from torchkiln.toolchain.environments import test_environment
 from torchkiln.verify import conda_environment
 from torchkiln.verify.candidates import Candidate, is_torch
+
+_DRIVER = "libcuda.so.1"
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,17 @@ def _for_wheel(candidate: Candidate, folder: Path) -> Prepared:
                 f"{candidate.file.name} requires {pin}, which rules out torch {environment.torch}",
                 "build it again with torchkiln, which pins the torch release of the label",
             )
-    return Prepared(environment.python, environment.variables)
+    return Prepared(environment.python, environment.variables | _stub_driver(candidate, folder))
+
+
+def _stub_driver(candidate: Candidate, folder: Path) -> dict[str, str]:
+    """A library that links the driver cannot even be imported on a machine that has none."""
+    if not candidate.cell.cuda or not candidate.links(_DRIVER) or gpu.driver():
+        return {}
+    report.info(f"there is no NVIDIA driver here, so the toolkit's stub stands in for {_DRIVER} in the tests")
+    (folder / "stubs").mkdir()
+    (folder / "stubs" / _DRIVER).symlink_to(cuda.driver_stub(candidate.cell.cuda))
+    return {"LD_LIBRARY_PATH": str(folder / "stubs")}
 
 
 def _for_conda(candidate: Candidate, folder: Path) -> Prepared:
