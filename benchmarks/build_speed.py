@@ -54,8 +54,10 @@ class Bench:
     def report(self, work, ours, reference, against, target, met):
         row = {"work": work, "seconds": ours, "reference": reference, "against": against}
         self.rows.append({**row, "target": target, "met": met})
-        beside = f" against {reference:.1f} s ({against}): {ours / reference:.1%}, {reference / ours:.1f}x"
-        print(f"{work}: {ours:.2f} s{beside if reference else ''}. {target}: {'met' if met else 'MISSED'}")
+        line = f"{work}: {ours:.2f} s"
+        if reference:
+            line += f" against {reference:.1f} s ({against}): {ours / reference:.1%}, {reference / ours:.1f}x"
+        print(f"{line}. {target}: {'met' if met else 'MISSED'}")
 
     def kiln(self, *words, cwd, compiler_cache, **variables):
         """The compiler cache's path is an input, so a new one also defeats the artifact cache."""

@@ -72,6 +72,8 @@ def write(job: Job, compilers: Compilers, *, work: Path, source: Path, python: P
             "memory": max(1, resources.free_memory() // _MEMORY_UNIT),
             "costs": _MEMORY_COSTS,
         },
+        "torch": job.cell.torch,
+        "work": str(work),
         "source": str(source),
         "weigh_headers": job.weigh_headers,
         "compiles": str(shims.folder / "compiles"),

@@ -87,9 +87,10 @@ def _is_probe(source: str) -> bool:
 
 
 def _compile(config: dict[str, Any], command: list[str], source: str, kind: str, cacheable: bool) -> int:
-    held = _wait_for_room(config["pool"], config["pool"]["costs"][kind])
-    statistics = Path(config["compiles"], os.urandom(8).hex())
     identity = config["identities"][kind] + unseen_inputs(command, source, config["source"], kind)
+    held = [_wait_for_twin(config, identity, command)] if cacheable else []
+    held += _wait_for_room(config["pool"], config["pool"]["costs"][kind])
+    statistics = Path(config["compiles"], os.urandom(8).hex())
     variables = dict(os.environ, CCACHE_STATSLOG=str(statistics), CCACHE_COMPILERCHECK=identity)
     started = time.monotonic()
     status = subprocess.call([config["ccache"], *command] if cacheable else command, env=variables)
@@ -130,6 +131,17 @@ def _attached(arguments: list[str], option: str) -> list[str]:
     return [
         word[len(option) :].lstrip("=") or following for word, following in pairs if word.startswith(option)
     ]
+
+
+def _wait_for_twin(config: dict[str, Any], identity: str, command: list[str]) -> IO[str]:
+    """Cells that start together would all miss the cache on the same file, so the later ones wait for it."""
+    call = json.dumps([identity, config["torch"], [word.replace(config["work"], "") for word in command]])
+    # Few names, so that the files do not pile up. A chance match only makes one job wait.
+    name = "twin" + hashlib.sha256(call.encode()).hexdigest()[:3]
+    folder = Path(config["pool"]["folder"])
+    turn = (folder / name).open("a")
+    fcntl.flock(turn, fcntl.LOCK_EX)
+    return turn
 
 
 def _wait_for_room(pool: dict[str, Any], memory: int) -> list[IO[str]]:
