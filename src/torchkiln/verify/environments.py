@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchkiln import report
-from torchkiln.errors import Failed, Unavailable
+from torchkiln.errors import Failed
 from torchkiln.host import gpu
 from torchkiln.toolchain import cuda
 from torchkiln.toolchain.environments import test_environment
@@ -55,8 +55,4 @@ MAKERS: dict[str, Callable[[Candidate, Path], Prepared]] = {"wheel": _for_wheel,
 
 
 def prepare(candidate: Candidate, folder: Path) -> Prepared:
-    if candidate.cell.format not in MAKERS:
-        raise Unavailable(
-            f"a {candidate.cell.format} package cannot be installed here for a test", "test it with --bundle"
-        )
     return MAKERS[candidate.cell.format](candidate, folder)
