@@ -1,6 +1,7 @@
 """Each session calls the torchkiln command. Arguments after `--` go to it."""
 
 import hashlib
+import random
 import tomllib
 from pathlib import Path
 
@@ -87,9 +88,17 @@ def tests_slow(session: nox.Session) -> None:
 
 @nox.session(name="tests-kernels")
 def tests_kernels(session: nox.Session) -> None:
-    """Compare real projects' kernels from a fast and a plain compile."""
+    """Compare real projects' kernels, symbols and initializers from a fast and a plain compile."""
     _install(session, "test")
     session.run("pytest", "-m", "kernels", *session.posargs)
+
+
+@nox.session(name="tests-differential")
+def tests_differential(session: nox.Session) -> None:
+    """Run the two differential tests on new seeds, for half an hour each."""
+    _install(session, "test")
+    variables = {"TEST_MINUTES": "30", "TEST_SEED": str(random.randrange(10**9))}
+    session.run("pytest", "-m", "differential", *session.posargs, env=variables)
 
 
 @nox.session

@@ -43,3 +43,25 @@ jobs:
       - run: nox -s tests-slow -- "tests/$TESTS"
         env:
           TESTS: ${{ matrix.tests }}
+
+  compare:
+    name: ${{ matrix.session }}
+    runs-on: ${{ vars.LARGE_RUNNER || 'ubuntu-24.04' }}
+    timeout-minutes: 240
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        session: [tests-kernels, tests-differential]
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+        with:
+          python-version: "3.11"
+      - run: pip install nox
+      - run: nox -s "$SESSION"
+        env:
+          SESSION: ${{ matrix.session }}

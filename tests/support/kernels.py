@@ -1,13 +1,17 @@
-"""The machine code of each kernel in a wheel."""
+"""What a binary holds: its kernels' machine code, its symbols and its static initializers."""
 
 import hashlib
+import io
 import re
 import struct
+import subprocess
 import zipfile
 from collections import Counter
 
 import lz4.block
 import zstandard
+from elftools.dwarf.callframe import FDE
+from elftools.elf.elffile import ELFFile
 
 from torchkiln.binary import fatbin
 from torchkiln.binary.view import View
@@ -16,16 +20,50 @@ from torchkiln.binary.view import View
 OF_THE_PATH = re.compile(r"\d+(_GLOBAL__N_|_INTERNAL)_\w+?_cu_[0-9a-f]{8}(_\d+(?=\d\D))?")
 
 
-def kernels_of(wheel):
-    """A count of (arch, section, hash of its bytes), for code and for constant memory."""
-    found = Counter()
+def libraries_of(wheel):
     with zipfile.ZipFile(wheel) as archive:
-        libraries = [archive.read(name) for name in archive.namelist() if name.endswith(".so")]
-    for library in libraries:
-        for arch, cubin in _cubins(_sections(library).get(".nv_fatbin", b"")):
-            for name, content in _sections(cubin).items():
-                if name.startswith(".text.") or (name == ".nv.constant3" and content):
-                    found[arch, OF_THE_PATH.sub(r"\1", name), hashlib.sha256(content).hexdigest()] += 1
+        return {name: archive.read(name) for name in archive.namelist() if name.endswith(".so")}
+
+
+def kernels_of(wheel):
+    return sum(map(kernels_in, libraries_of(wheel).values()), Counter())
+
+
+def kernels_in(binary):
+    """A count of (arch, section, hash of its bytes), for code, constant memory and device variables."""
+    found = Counter()
+    for arch, cubin in _cubins(_sections(binary).get(".nv_fatbin", b"")):
+        for name, content in _sections(cubin).items():
+            if name.startswith(".text.") or (name in (".nv.constant3", ".nv.global.init") and content):
+                found[arch, OF_THE_PATH.sub(r"\1", name), hashlib.sha256(content).hexdigest()] += 1
+    return found
+
+
+def symbols_in(binary):
+    """Those that an object or a library defines for others, or takes from them."""
+    elf = ELFFile(io.BytesIO(binary))
+    table = elf.get_section_by_name(".dynsym") or elf.get_section_by_name(".symtab")
+    return {
+        (OF_THE_PATH.sub(r"\1", one.name), one["st_shndx"] != "SHN_UNDEF", one["st_other"]["visibility"])
+        for one in table.iter_symbols()
+        if one["st_info"]["bind"] != "STB_LOCAL"
+    }
+
+
+def initializers_in(library):
+    """For each function that the loader runs, the named functions that it calls, in their order."""
+    elf = ELFFile(io.BytesIO(library.read_bytes()))
+    array = elf.get_section_by_name(".init_array")
+    slots = range(array["sh_addr"], array["sh_addr"] + array["sh_size"])
+    relocations = elf.get_section_by_name(".rela.dyn").iter_relocations()
+    starts = [one["r_addend"] for one in relocations if one["r_offset"] in slots]
+    frames = elf.get_dwarf_info().EH_CFI_entries()
+    sizes = {one["initial_location"]: one["address_range"] for one in frames if isinstance(one, FDE)}
+    found = []
+    for start in filter(sizes.get, starts):
+        span = (f"--start-address={start}", f"--stop-address={start + sizes[start]}")
+        code = subprocess.run(["objdump", "-d", *span, library], capture_output=True, text=True, check=True)
+        found.append(re.findall(r"<(\w+)@plt>", code.stdout))
     return found
 
 

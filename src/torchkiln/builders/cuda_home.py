@@ -1,5 +1,6 @@
 """The `CUDA_HOME` that a build sees: links to a toolkit, in NVIDIA's layout."""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -51,7 +52,7 @@ def link_all(folder: Path, targets: Iterable[Path]) -> None:
     """Link each target that exists into `folder`. The first of a name wins."""
     folder.mkdir(parents=True, exist_ok=True)
     for target in targets:
-        if target.exists() and not (folder / target.name).is_symlink():
+        if os.path.exists(target) and not (folder / target.name).is_symlink():  # noqa: PTH110
             (folder / target.name).symlink_to(target)
 
 

@@ -58,6 +58,11 @@ def failure(output: str, job: Job) -> Failed:
     return Failed(f"the build failed:\n{shown}{cause}\nfull log: {job.log}", known.fix if known else None)
 
 
+def first_error(output: str, job: Job) -> str:
+    lines = _with_short_paths(output, job).strip().splitlines() or ["an error without a message"]
+    return lines[_first_error(lines)].strip()[:300]
+
+
 def known_failure(error: str, output: str = "", platform: str = "") -> KnownFailure | None:
     """`error` is the first error and the lines around it, so that no earlier warning passes for the cause."""
     if known := _known_header(error):
@@ -97,7 +102,7 @@ def _first_error(lines: list[str]) -> int:
 def _with_short_paths(output: str, job: Job) -> str:
     """Relative to the source's root, since the copy that they name is gone when the user reads them."""
     work = re.escape(f"{settings.cache_dir()}/work/") + r"[^/\s]+/(?:conda/root/)?"
-    above = PurePosixPath(job.source.history.prefix).parts if job.source.history else ()
+    above = PurePosixPath(job.source.prefix).parts
     for depth in range(len(above), -1, -1):
         folder = "".join(re.escape(f"{part}/") for part in above[:depth])
         output = re.sub(f"{work}(?:source|work)/{folder}", "../" * (len(above) - depth), output)
@@ -110,13 +115,13 @@ def _ignored_file(error: str, job: Job) -> KnownFailure | None:
         return None
     name = missing[5].rpartition(".")[2] + ".py" if missing[5] else next(filter(None, missing.groups()))
     base = PurePosixPath(name).name
-    for ignored in job.source.ignored:
+    for ignored in job.source.left_out:
         if PurePosixPath(ignored).name == base or any(
             path.name == base for path in (origin / ignored).rglob("*")
         ):
             listed = ", ".join(f'"{one}"' for one in (*(job.recipe.source.include or (".",)), ignored))
             return KnownFailure(
-                f"git ignores {ignored}, so it is not part of the source",
+                f"{ignored} is not committed, and `build` leaves it out",
                 f"commit it, or write include = [{listed}] under [source]",
             )
     return None

@@ -1,5 +1,6 @@
-"""Everything that a wheel's build sees, laid out in one folder. Nothing else of the host gets in."""
+"""Everything that a wheel's build sees, laid out in one folder."""
 
+import os
 import re
 import shutil
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchkiln import settings
-from torchkiln.builders import cross, cuda_home, observed, pep517, shims, torch_view
+from torchkiln.builders import cross, cuda_home, hard_coded, observed, pep517, shell, shims, torch_view
 from torchkiln.builders.job import BuildOutput, Job
 from torchkiln.model import archs, platforms
 from torchkiln.sources import stage
@@ -79,10 +80,14 @@ def choose_toolchain(job: Job) -> selection.ToolchainChoice:
     )
 
 
-def set_up(job: Job, choice: selection.ToolchainChoice, work: Path) -> BuildEnvironment:
+def set_up(
+    job: Job, choice: selection.ToolchainChoice, work: Path, *, compiles: bool = True
+) -> BuildEnvironment:
     from_conda = fetch_conda_requires(job)  # first, since a misspelled name fails here
     toolchain = choice.fetch()
     source = stage.copy_for_build(job.source, work / "source")
+    if compiles:
+        hard_coded.redirect(job.source, source, work)
     torch_site = work / "torch"
     site, host_site = toolchain.torch.site_packages, None
     if job.cell.platform.is_foreign:
@@ -165,20 +170,21 @@ def configure(
     link_flags = [f"-L{gcc.prefix / compilers.OLD_RUNTIME}", "-Wl,--exclude-libs,libstdc++.a"]
     if nvcc:
         link_flags += [f"-L{work}/cuda/lib64", f"-L{work}/cuda/lib64/stubs"]
-    identity, include_flags = gcc.prefix.name, []
+    include_flags = []
+    cuda_folders = [torch_site / "nvidia", settings.cache_dir(), *([device.path] if device else [])]
     if from_conda:
         prefix = conda_host or from_conda.prefix
-        # ccache does not see the flags that nvcc's own calls of gcc get.
-        identity += f" {from_conda.prefix.name}"
         include_flags = [f"-idirafter{prefix / folder}" for folder in from_conda.include_folders]
         link_flags += [f"-L{prefix}/lib", f"-Wl,-rpath-link,{prefix}/lib"]
     target, for_target = (
         cross.configure(job.cell, work / "cross", torch_site, host_site) if host_site else (None, {})
     )
+    conda_site = (conda_host or work) / f"lib/python{job.cell.python}/site-packages"
     real = shims.RealCompilers(
         programs={"gcc": gcc.program("gcc"), "g++": gcc.program("g++"), **nvcc},
-        identity=identity,
-        cuda_identity=tools.cuda_identity,
+        identity=f"{gcc.prefix.name} {gcc.version} {tools.cuda_identity} {device.version if device else ''}",
+        torch_headers=(conda_site if conda_host else torch_site) / "torch/include",
+        cuda_folders=tuple(cuda_folders),
         link_flags=tuple(link_flags),
         include_flags=tuple(include_flags),
         folders=(torch_site, *([device.path] if device else [])),
@@ -187,8 +193,16 @@ def configure(
         cross=target,
     )
     ccache = tools.build_tools.ccache
-    front = shims.write(job, real, work=work, source=source, python=tools.python.executable, ccache=ccache)
-    _link_tools(work / "tools", tools)
+    front = shims.write(
+        job,
+        real,
+        work=work,
+        source=source,
+        python=tools.python.executable,
+        ccache=ccache,
+        withheld=shell.withheld(job),
+    )
+    _link_tools(work / "tools", tools, job.shell.get("PATH", "").split(":"))
     for folder in ("home", "tmp"):
         (work / folder).mkdir(exist_ok=True)
     jobs = str(shims.max_jobs())
@@ -240,7 +254,7 @@ def configure(
         variables["PATH"] = variables["PATH"].replace(f"{front.bin}:", f"{front.bin}:{work / 'cuda/bin'}:")
     elif device:
         variables["TORCHKILN_BUILD_NVRTC"] = str(device.path)
-    return front, variables
+    return front, variables | shell.passed_on(job, variables)
 
 
 def _toolkit_variables(home: Path, arch_list: tuple[str, ...]) -> dict[str, str]:
@@ -258,12 +272,13 @@ def _toolkit_variables(home: Path, arch_list: tuple[str, ...]) -> dict[str, str]
     }
 
 
-def _link_tools(folder: Path, tools: selection.Compilers) -> None:
+def _link_tools(folder: Path, tools: selection.Compilers, path: list[str]) -> None:
     """Our binutils, ninja and make, then the host's ordinary programs without its compilers."""
     folder.mkdir()
     for name in _BINUTILS:
         (folder / name).symlink_to(tools.gcc.program(name))
-    host = (program for parent in ("/usr/bin", "/bin") for program in Path(parent).glob("*"))
+    parents = [*filter(os.path.isabs, path), "/usr/bin", "/bin"]
+    host = (program for parent in parents for program in Path(parent).glob("*"))
     ours = tools.build_tools.programs
     cuda_home.link_all(
         folder, [*ours, *(path for path in host if not HOST_TOOLS_HIDDEN.fullmatch(path.name))]

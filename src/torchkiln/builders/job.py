@@ -1,12 +1,12 @@
 """What a builder is given, and what it gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.cell import Cell
-from torchkiln.model.records import Substitution
+from torchkiln.model.records import Finding, Substitution
 from torchkiln.recipes.schema import Recipe, StagedSource
 from torchkiln.toolchain.conda_requires import CondaRequirements
 
@@ -25,6 +25,8 @@ class Job:
     gpu: str = ""  # the arch that a build script is told of, if it asks
     expected: frozenset[str] | None = None  # the signatures of another build, to which this one must keep
     fast_compile: bool = True
+    recompile: bool = False  # take nothing from the compiler cache
+    shell: dict[str, str] = field(default_factory=dict)  # the user's variables, where they are passed on
     part: tuple[int, int] | None = None  # compile only share I of N, counted from 1
     needs: tuple[Artifact, ...] = ()  # the cell's wheels of those build requirements that have a recipe
 
@@ -64,7 +66,7 @@ class Observed:
     hard_coded_archs: frozenset[tuple[str, ...]]
     compiled: frozenset[str]  # hashes of the files that the compilers read, apart from the toolchain's
     compiled_outside: frozenset[str]  # those of them that are not in the source
-    outside: frozenset[str]  # paths beyond the source and the toolchain that were read, or looked for
+    swallowed: tuple[Finding, ...]  # compiles and links that failed, while the build went on
 
 
 @dataclass(frozen=True)
@@ -90,10 +92,6 @@ class PlannedBuild(Protocol):
 
     @property
     def builder(self) -> str: ...
-
-    @property
-    def identity(self) -> object:
-        """A JSON value that changes whenever the builder's own inputs do, and names no path."""
 
     @property
     def substitutions(self) -> tuple[Substitution, ...]: ...

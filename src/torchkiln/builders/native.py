@@ -18,10 +18,6 @@ class NativeBuild:
     builder: str = "native"
 
     @property
-    def identity(self) -> object:
-        return self.toolchain.identity
-
-    @property
     def substitutions(self) -> tuple[Substitution, ...]:
         return self.toolchain.substitutions
 

@@ -1,29 +1,24 @@
 """What the shims and the overrides saw while a project was built."""
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
 
 from torchkiln import process
-from torchkiln.builders import pep517
+from torchkiln.builders import pep517, swallowed
+from torchkiln.builders.compiler import toolkits
 from torchkiln.builders.job import Job, Observed
 from torchkiln.builders.shims import Shims
 from torchkiln.model import cpu
-
-_OF_THE_FRONT_END = re.compile(r"/pyproject_hooks/|/tmp\w{8}/input\.json$")
 
 
 def collect(job: Job, shims: Shims, gcc: Path) -> Observed:
     config = json.loads(shims.config.read_bytes())
     calls: list[dict[str, Any]] = [json.loads(file.read_bytes()) for file in shims.calls.glob("*.json")]
-    compiles = [call for call in calls if "signature" in call]
-    reads = {path: digest for call in calls for path, digest in call["reads"].items()}
+    compiles = [call for call in calls if "signature" in call and not call["is_trial"]]
+    reads = {path: digest for call in calls if not call["is_trial"] for path, digest in call["reads"].items()}
     outside = {path: digest for path, digest in reads.items() if not _is_inside(path, config)}
-    opened = shims.asked / "files"
-    lines = opened.read_text().splitlines() if opened.exists() else ()
-    by_scripts = [path for path in map(json.loads, lines) if not _OF_THE_FRONT_END.search(path)]
     baseline = job.cpu_baseline
     everywhere, somewhere = _cpu_features(gcc, compiles, baseline)
     adjustments = {call.get("adjustment", "") for call in compiles}
@@ -35,6 +30,9 @@ def collect(job: Job, shims: Shims, gcc: Path) -> Observed:
         adjustments.add(f"the build script asked about the CPU, and was told {baseline} (build.cpu-baseline)")
     if asked_gpu := (shims.asked / "gpu").exists():
         adjustments.add(f"the build script asked about the GPU, and was told of arch {job.gpu}")
+    is_redirected = Path(config["work"], toolkits.PREFIX).exists() or (shims.asked / "toolkit").exists()
+    if job.cell.cuda and (is_redirected or any(call["named_a_toolkit"] for call in compiles)):
+        adjustments.add("the project names a CUDA folder of its own choice, and got the cell's toolkit")
     if cmake := pep517.undeclared_cmake(job):
         adjustments.add(f"the build script runs cmake without requiring it, so it got {cmake[0]}")
     if somewhere:
@@ -51,15 +49,8 @@ def collect(job: Job, shims: Shims, gcc: Path) -> Observed:
         hard_coded_archs=frozenset(tuple(call["hard_coded"]) for call in compiles if call.get("hard_coded")),
         compiled=frozenset(filter(None, reads.values())),
         compiled_outside=frozenset(filter(None, outside.values())),
-        outside=frozenset([*outside, *by_scripts, *_named_files(job, config)]),
+        swallowed=swallowed.errors(job, shims, calls, config["source"]),
     )
-
-
-def _named_files(job: Job, config: dict[str, Any]) -> list[str]:
-    """Tools that are not watched, such as CMake, get their files through a variable."""
-    paths = (path for value in job.env.values() for path in (value, *re.findall(r"/[^\s:;,'\"]+", value)))
-    outside = (path for path in paths if path[:1] == "/" and not _is_inside(path, config))
-    return list(filter(os.path.isfile, outside))
 
 
 def _is_inside(path: str, config: dict[str, Any]) -> bool:

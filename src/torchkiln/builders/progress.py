@@ -50,6 +50,6 @@ class Progress:
                 text = Path(folder, "build.ninja").read_text(errors="replace")
                 self._planned[folder] = len(_NINJA_COMPILE.findall(text))
         declared = 0
-        with suppress(OSError, ValueError):
-            declared = int((self._shims.asked / "sources").read_text())
+        with suppress(OSError):
+            declared = (self._shims.asked / "sources").read_bytes().count(0)
         return max(declared, sum(self._planned.values()))

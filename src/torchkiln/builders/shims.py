@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchkiln import settings
+from torchkiln.builders.compiler.toolkits import USUAL_FOLDER
 from torchkiln.builders.job import Compile, Job
 from torchkiln.host import resources
 from torchkiln.model import cpu, platforms
@@ -20,6 +21,7 @@ _MEMORY_UNIT = 500 << 20
 # Peak memory in units, for a source that includes torch/extension.h.
 _MEMORY_COSTS = {"gcc": 3, "nvcc": 6}
 _COMPILED = (".cu", ".cpp", ".cc", ".cxx")
+_TORCH_HEADERS = ("ATen", "c10", "caffe2", "pybind11", "torch")
 _ALIASES = {"gcc": ("gcc", "cc"), "g++": ("g++", "c++")}
 # For `CUDA_ARCHITECTURES native`, CMake runs a program that lists the GPUs. With this it finds the cell's.
 _CMAKE_GPUS = """#include <cuda_runtime.h>
@@ -35,8 +37,9 @@ static const int gpus[] = {ARCHS};
 @dataclass(frozen=True)
 class RealCompilers:
     programs: dict[str, Path]  # the real "gcc", "g++" and, if any, "nvcc"
-    identity: str  # tells ccache one gcc from another
-    cuda_identity: str = ""
+    identity: str  # tells these compilers from any others
+    torch_headers: Path
+    cuda_folders: tuple[Path, ...] = ()  # where the cell's CUDA headers and libraries really lie
     link_flags: tuple[str, ...] = ()
     include_flags: tuple[str, ...] = ()
     folders: tuple[Path, ...] = ()  # parts of the toolchain that may lie outside the cache
@@ -85,7 +88,14 @@ def max_jobs() -> int:
 
 
 def write(
-    job: Job, compilers: RealCompilers, *, work: Path, source: Path, python: Path, ccache: Path | None
+    job: Job,
+    compilers: RealCompilers,
+    *,
+    work: Path,
+    source: Path,
+    python: Path,
+    ccache: Path | None,
+    withheld: set[str],
 ) -> Shims:
     shims = Shims(work / "shims")
     cache = settings.cache_dir()
@@ -96,7 +106,6 @@ def write(
         folder.mkdir(parents=True, exist_ok=True)
     compiler = shims.folder / "code"
     standalone.copy(compiler, "builders/compiler/*.py")
-    tools = f"{compilers.identity} {compilers.cuda_identity}"
     config = {
         "programs": {name: str(path) for name, path in compilers.programs.items()},
         # The last map that matches wins.
@@ -113,12 +122,14 @@ def write(
         "nvcc_flags": compilers.nvcc_flags,
         "cross": compilers.cross,
         "ccache": str(ccache or ""),
-        "identities": {
-            "gcc": f"string:{compilers.identity}",
-            "nvcc": f"string:{tools} torch {job.cell.torch.version}",
-            "steps": f"string:{tools} {hashing.tree_sha256(compiler)}",
-        },
-        "fast": str(shims.folder / "fast") if job.fast_compile and ccache else "",
+        "identity": f"{compilers.identity} {hashing.tree_sha256(compiler)}",
+        "recompile": job.recompile,
+        "fast": job.fast_compile,
+        "torch_headers": [str(compilers.torch_headers / name) for name in _TORCH_HEADERS],
+        "cells_cuda": list(map(str, compilers.cuda_folders)),
+        "usual_cuda": USUAL_FOLDER,
+        "withheld": sorted(withheld),
+        "cache": str(cache),
         "copier": str(shims.folder / "copier"),
         "part": job.part,
         "largest_first": _largest_first(source) if job.part else [],
@@ -145,8 +156,6 @@ def write(
         command = shlex.join([str(python), "-IS", script, str(shims.config), program])
         for name in _ALIASES.get(program, (program,)):
             _write_script(shims.bin / name, f'exec {command} "$@"')
-    fast = shlex.join([str(python), "-IS", str(compiler), str(shims.config), "fast"])
-    _write_script(shims.folder / "fast", f'exec {fast} "$@"')
     _write_script(shims.folder / "copier", 'exec cp "$STEP.zip" "$STEP.o"')
     return shims
 
@@ -194,10 +203,5 @@ def ccache_variables() -> dict[str, str]:
     remote = settings.get("TORCHKILN_CCACHE_REMOTE")
     return {
         "CCACHE_DIR": str(cache / "ccache"),
-        # Paths below the cache become relative, so another folder or machine gets the same key.
-        "CCACHE_BASEDIR": str(cache),
-        "CCACHE_NOHASHDIR": "1",
-        # Every build compiles a fresh copy, whose times say nothing.
-        "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,locale",
         **({"CCACHE_REMOTE_STORAGE": remote, "CCACHE_RESHARE": "1"} if remote else {}),
     }

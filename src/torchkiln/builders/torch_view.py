@@ -1,4 +1,4 @@
-"""The torch that a build sees: links at a fixed place, so that ccache's keys hold for every Python."""
+"""The torch that a build sees: links at a fixed place, so that its paths are the same in every build."""
 
 import re
 import shutil

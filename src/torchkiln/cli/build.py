@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-substitutions", action="store_true", help="fail rather than substitute a torch or nvcc"
     )
-    parser.add_argument("--rebuild", action="store_true", help="ignore the cached artifact")
+    parser.add_argument("--rebuild", action="store_true", help="compile again, past the compiler cache")
     parser.add_argument("--no-test", action="store_true", help="skip the smoke test")
     parser.add_argument(
         "--prune-to",

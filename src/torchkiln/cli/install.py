@@ -87,7 +87,6 @@ def _build(args: argparse.Namespace, variant: Variant | None) -> int:
         result = planned.run(dist)
         artifact = result.artifact
         assert artifact
-        say("the wheel came from the cache" if result.reused else "the wheel is built, and kept in the cache")
         machine = request.look_at(interpreter, [artifact], str(dist))
         verdicts = choose.judge([artifact], machine, SpecifierSet(), variant)
         return _install(args, verdicts, str(dist), interpreter, machine, result.needs)

@@ -100,7 +100,7 @@ def _tests(artifact: Artifact, outcome: CellResult) -> list[str]:
 def _timings(outcome: CellResult) -> list[str]:
     assert outcome.built
     lines = [f"{timing.seconds:7.1f} s  {timing.step}" for timing in outcome.timings]
-    compiles = [] if outcome.reused else sorted(outcome.built.compiles, key=lambda one: -one.seconds)
+    compiles = sorted(outcome.built.compiles, key=lambda one: -one.seconds)
     if compiles:
         lines.append(
             f"compiles: {len(compiles)}, of which {sum(one.cached for one in compiles)} came from ccache"

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from importlib import metadata
 
 from packaging.utils import canonicalize_name
 
@@ -55,7 +56,14 @@ def commands(
     if (index := settings.torch_index()) and origin and origin.index:
         for name in torches.companions([artifact]):
             resolved += ["-f", f"{index}{origin.index.removeprefix(settings.PYTORCH_INDEX)}/{name}/"]
-    return [resolved, alone] if artifact.build_number or not is_pinned else [resolved]
+    # An installer keeps a package whose version fits, though its bytes are those of another build.
+    alone += [_by_url(one, root) for one in needs if _is_installed(one.name, interpreter)]
+    may_stay = any(_is_installed(one.name, interpreter) for one in (artifact, *needs))
+    return [resolved, alone] if may_stay or artifact.build_number or not is_pinned else [resolved]
+
+
+def _is_installed(name: str, interpreter: Interpreter) -> bool:
+    return any(metadata.distributions(name=name, path=list(map(str, interpreter.site_packages))))
 
 
 def _by_url(artifact: Artifact, root: str) -> str:

@@ -59,7 +59,4 @@ def plan(recipe: Recipe, interpreter: Interpreter, variant: Variant | None) -> L
             f"{recipe.name} has only CUDA builds, and this one would be for the CPU",
             "install a CUDA build of torch first",
         )
-    options = jobs.Options(Path(), quick_tests=True)
-    if cell.cuda and gpu.gpus() and not jobs.archs_from_environment(recipe, options):
-        options = replace(options, cuda_archs=jobs.local_archs(cell.cuda))
-    return LocalBuild(recipe, cell, options)
+    return LocalBuild(recipe, cell, jobs.for_this_machine(cell, jobs.Options(Path(), quick_tests=True)))

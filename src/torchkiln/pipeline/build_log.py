@@ -8,14 +8,14 @@ from typing import TextIO
 
 from torchkiln.builders.job import Job
 from torchkiln.errors import KilnError
-from torchkiln.pipeline.masking import Masker
+from torchkiln.pipeline.masking import Masker, private_among
 from torchkiln.store import cache
 
 
 @contextmanager
 def masked(job: Job) -> Iterator[Job]:
     """The job with a private log, whose lines reach the real one masked. So does an error's text."""
-    masker, finished = Masker(job.env), threading.Event()
+    masker, finished = Masker(private_among(job.shell) | job.env), threading.Event()
 
     def copy(private: TextIO, public: TextIO) -> None:
         unfinished, is_last = "", False

@@ -1,4 +1,4 @@
-"""From the cache to the output tree, by way of the smoke test."""
+"""From the build to the output tree, by way of the smoke test."""
 
 import hmac
 import os

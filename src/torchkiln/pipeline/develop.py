@@ -14,7 +14,7 @@ from torchkiln.host.torch_install import InstalledTorch
 from torchkiln.model import platforms
 from torchkiln.model.cell import Cell
 from torchkiln.model.variant import Variant
-from torchkiln.pipeline import build_log, jobs
+from torchkiln.pipeline import build_log, findings, jobs
 from torchkiln.recipes.schema import Recipe
 from torchkiln.sources import stage
 from torchkiln.store import cache, locks
@@ -41,7 +41,8 @@ def develop(recipe: Recipe, target: Interpreter, variant: Variant | None, option
     cell = Cell(recipe.name, installed.build_in(target, variant, in_place=True), target.python)
     cell = resolve.resolved(cell, options.cuda_home)
     assert target.torch
-    if cell.cuda and not options.cuda_archs:
+    options = jobs.for_this_machine(cell, options)
+    if cell.cuda and not options.cuda_archs and "TORCH_CUDA_ARCH_LIST" not in options.env:
         options = replace(options, cuda_archs=jobs.local_archs(cell.cuda))
     job = jobs.job_for(recipe, cell, stage.in_place(recipe), options)
     # The same folder each time, since build tools compile again when a compiler's path changes.
@@ -65,16 +66,19 @@ def _build(job: Job, target: Interpreter, torch: InstalledTorch, work: Path) -> 
     )
     if from_conda:
         # Nothing is bundled here, so the libraries load from the cache.
-        variables["LDFLAGS"] = shlex.quote(f"-Wl,-rpath,{from_conda.prefix}/lib")
+        rpath = shlex.quote(f"-Wl,-rpath,{from_conda.prefix}/lib")
+        variables["LDFLAGS"] = f"{variables.get('LDFLAGS', '')} {rpath}"
     choice = TorchChoice(cell.torch, cell.python)
     backend, _ = environment.backend_for(
         job, job.source.project, choice, work=work, variables=variables, site_packages=target.site_packages
     )
     with report.step("compile", status=Progress(front)):
         wheel = pep517.build_wheel(backend, work / "wheel", hook="build_editable")
+    seen = observed.collect(job, front, tools.gcc.program("gcc"))
+    findings.refuse_errors(list(seen.swallowed), job, seen)
     layers.run_uv(
         ["pip", "install", "--python", target.executable, "--no-deps", "--no-cache", "--reinstall", wheel]
     )
-    for adjustment in observed.collect(job, front, tools.gcc.program("gcc")).adjustments:
+    for adjustment in seen.adjustments:
         report.info(f"adjustment: {adjustment}")
     return front.compiles()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torchkiln import report
 from torchkiln.archives.unpack import unpack
-from torchkiln.builders import select
+from torchkiln.builders import hard_coded, select
 from torchkiln.builders.job import BuildOutput, Job
 from torchkiln.errors import Failed
 from torchkiln.model.records import Finding
@@ -23,7 +23,7 @@ def check(job: Job, builder: str, output: BuildOutput, tree: Path) -> list[Findi
             _finding(job, f"it was built as for arch {job.gpu}, and not compared with a build for another")
         ]
     report.info(f"the build script asked about the GPU, so it runs again as for arch {gpus[0]}")
-    again = replace(job, gpu=gpus[0], expected=output.observed.signatures)
+    again = replace(job, gpu=gpus[0], expected=output.observed.signatures, recompile=False)
     with cache.workspace() as work:
         try:
             other = select.plan(again, builder).build(work)
@@ -32,7 +32,10 @@ def check(job: Job, builder: str, output: BuildOutput, tree: Path) -> list[Findi
             difference = lines[min(1, len(lines) - 1)].strip().replace(":1: error: it", "")
         else:
             unpack(other.path, work / "unpacked")
+            hard_coded.restore(work / "unpacked", work)
             difference = _first_difference(tree, work / "unpacked")
+            if len(other.observed.swallowed) > len(output.observed.swallowed):
+                difference = f"{other.observed.swallowed[-1].path} is compiled in another way"
     if not difference:
         return []
     return [_finding(job, f"for a GPU of arch {gpus[0]} rather than {job.gpu}, {difference}")]

@@ -29,6 +29,7 @@ class Options:
     quick_tests: bool = False  # only the imports and the smoke command, since a whole suite can take an hour
     timings: bool = False
     rebuild: bool = False
+    as_is: bool = False  # as pip would: with the shell's variables, and with the files that git ignores
     fast_compile: bool = True
     part: tuple[int, int] | None = None
 
@@ -70,6 +71,16 @@ def local_archs(release: CudaRelease) -> tuple[str, ...]:
     return archs.parse(" ".join(chosen))
 
 
+def for_this_machine(cell: Cell, options: Options) -> Options:
+    """The archs come from the command line, else from `TORCH_CUDA_ARCH_LIST`, else from the GPUs."""
+    options = replace(options, as_is=True, builder="native")
+    if not cell.cuda or options.cuda_archs or "TORCH_CUDA_ARCH_LIST" in options.env:
+        return options
+    if text := settings.get("TORCH_CUDA_ARCH_LIST"):
+        return replace(options, cuda_archs=archs.parse(text))
+    return replace(options, cuda_archs=local_archs(cell.cuda)) if gpu.gpus() else options
+
+
 def gpus_of(arch_list: tuple[str, ...]) -> list[str]:
     """`("8.0", "9.0", "9.0a+PTX")` as `["8.0", "9.0"]`."""
     return list(dict.fromkeys(archs.bare(arch).rstrip("af") for arch in arch_list))
@@ -94,6 +105,8 @@ def job_for(recipe: Recipe, cell: Cell, source: StagedSource, options: Options) 
         cuda_home=options.cuda_home,
         weigh_headers=options.timings,
         fast_compile=options.fast_compile and recipe.build.fast_compile,
+        recompile=options.rebuild,
+        shell=settings.environment() if options.as_is else {},
         part=options.part,
         # The newest turns on all that a project has. What was made for the oldest may run on the others.
         gpu=gpus[0] if GPU_DEPENDENT in recipe.waivers else gpus[-1],

@@ -26,8 +26,22 @@ _SAFE_FLAG = re.compile(
 )
 # The part of a flag that stays when its value goes.
 _OPTION = re.compile(r"-D[A-Za-z_]\w*(:[A-Z]+)?=|-[ILl]|--[a-z-]+=|")
+_NAMES_A_SECRET = re.compile(
+    r"(?i)token|secret|passw|passphrase|credential|(?<![a-z])(key|pass|auth|pat)(?![a-z])|apikey"
+)
+_MAY_BE_SECRET = re.compile(r"://[^/\s]+@|\A[^\s/]\S{11,}\Z")
+_HARMLESS = re.compile(r"USER|LOGNAME|HOST(NAME)?|TERM.*|LANG.*|LC_.*|.*PATH|.*_PROMPT.*|CONDA_DEFAULT_ENV")
 # Below this length, a text is masked only where it stands alone.
 _DISTINCTIVE = 8
+
+
+def private_among(shell: Mapping[str, str]) -> dict[str, str]:
+    """Pick those of a shell's variables that may be credentials. To mask all would garble the messages."""
+    return {
+        name: value
+        for name, value in shell.items()
+        if _NAMES_A_SECRET.search(name) or (_MAY_BE_SECRET.search(value) and not _HARMLESS.fullmatch(name))
+    }
 
 
 def public_value(name: str, value: str) -> str:

@@ -1,6 +1,5 @@
 """What a user should know about a build that succeeded, and that its record must not say."""
 
-import re
 from pathlib import Path
 
 from torchkiln.audit import stable_abi
@@ -12,15 +11,17 @@ from torchkiln.model.versions import has_stable_abi
 from torchkiln.packages.contents import Contents
 from torchkiln.pipeline.masking import Masker
 
-_CODE = re.compile(r".*\.(py|c|cc|cpp|cu|h|hpp|cuh)")
+_NAMED = 8
 
 
 def of(job: Job, tree: Path, packed: Contents, expected: Expected) -> tuple[str, ...]:
     """`tree` is the unpacked artifact."""
     notes = []
-    if ignored := list(filter(_CODE.fullmatch, job.source.ignored)):
-        more = f" and {len(ignored) - 3} more" if len(ignored) > 3 else ""
-        notes.append(f"git ignores {', '.join(ignored[:3])}{more}, so the build did not see that")
+    if left_out := job.source.left_out:
+        more = f" and {len(left_out) - _NAMED} more" if len(left_out) > _NAMED else ""
+        notes.append(
+            f"not committed, so left out: {', '.join(left_out[:_NAMED])}{more} (source.include can name them)"
+        )
     audit = AuditContext(packed, expected, Environment(), ours=True)
     if not job.cell.stable_abi and has_stable_abi(job.cell.torch.version) and stable_abi.oldest_torch(audit):
         notes.append(

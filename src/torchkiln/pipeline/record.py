@@ -10,7 +10,6 @@ from torchkiln.model.records import BuildRecord
 from torchkiln.packages.metadata import read_metadata
 from torchkiln.pipeline.masking import public_value
 from torchkiln.store import hashing
-from torchkiln.toolchain import build_tools
 
 
 def build_record(job: Job, output: BuildOutput, tree: Path, adjustments: list[str]) -> BuildRecord:
@@ -40,7 +39,7 @@ def build_record(job: Job, output: BuildOutput, tree: Path, adjustments: list[st
         cpu_features=output.observed.cpu_features,
         adjustments=(*output.observed.adjustments, *adjustments),
         other_inputs_sha256=_other_inputs(job, output, tree),
-        fast_compile=job.fast_compile and build_tools.NO_CCACHE not in output.substitutions,
+        fast_compile=job.fast_compile,
     )
 
 

@@ -9,19 +9,19 @@ from dataclasses import replace
 
 from torchkiln import formats, process, report
 from torchkiln.builders import pep517, select, shims
-from torchkiln.builders.job import Job
 from torchkiln.errors import BadInput, KilnError, Unavailable
 from torchkiln.model import platforms
 from torchkiln.model.cell import Cell
 from torchkiln.model.records import Substitution
 from torchkiln.os_errors import from_os_error
-from torchkiln.pipeline import build_cache, jobs, shared_wheels, stages
+from torchkiln.pipeline import jobs, shared_wheels, stages
 from torchkiln.pipeline.delivery import Delivery
 from torchkiln.pipeline.prerequisites import Prerequisites
 from torchkiln.pipeline.result import CellResult
 from torchkiln.recipes.cells import check_file_names
 from torchkiln.recipes.schema import Recipe, StagedSource
 from torchkiln.sources import stage
+from torchkiln.store import cache
 from torchkiln.toolchain import cache_path, resolve, torch
 
 
@@ -64,7 +64,6 @@ class _Run:
     def __init__(self, options: jobs.Options, stack: ExitStack, recipes: Iterable[Recipe]) -> None:
         self._options = options
         self._stack = stack
-        self._whole_sources: dict[str, StagedSource] = {}
         self._names: dict[str, Cell] = {}
         self._lock = threading.RLock()
         self._sources: dict[str, StagedSource] = {}
@@ -76,7 +75,9 @@ class _Run:
     def add(self, recipe: Recipe, cell: Cell) -> CellResult:
         with self._lock:
             if recipe.name not in self._sources:
-                self._sources[recipe.name] = self._stack.enter_context(stage.staged(recipe, whole=False))
+                self._sources[recipe.name] = self._stack.enter_context(
+                    stage.staged(recipe, as_is=self._options.as_is)
+                )
             if cell not in self.results:
                 result = CellResult(jobs.job_for(recipe, cell, self._sources[recipe.name], self._options))
                 self._plan(result)
@@ -125,30 +126,20 @@ class _Run:
         options, recipe, needed = self._options, job.recipe, self.prerequisites.wheels
         job = replace(job, needs=needed(job, pep517.stated_requirements(job), torch.scripts_cell(job.cell)))
         if job.part:
-            result.compiles = stages.compile_part(
-                replace(job, source=self._whole_source(job)), options.builder
-            )
+            result.compiles = stages.compile_part(job, options.builder)
             return
         # Before the compile, which their failure would waste.
         needed(job, [*recipe.build.install_requires, *recipe.test.requires])
-        built = None if options.rebuild else build_cache.find(job, planned)
-        result.reused = built is not None
-        if not built:
-            job = replace(job, source=self._whole_source(job))
-            built, result.is_new = build_cache.obtain(
-                job,
-                planned,
-                lambda folder: stages.build(job, options.builder, folder),
-                rebuild=options.rebuild,
-            )
-        result.built = built
-        assert built.artifact.record
-        self._allow(built.artifact.record.substitutions)
-        self._claim(built.artifact.file, job.cell)
-        result.needs = needed(job, built.artifact.requires)
-        for_tests = [*built.artifact.requires, *recipe.test.requires]
-        beside = [one for cell in self.delivery.test_cells(job) for one in needed(job, for_tests, cell)]
-        result.artifact = stages.deliver(job, built, self.delivery, tuple(beside))
+        with cache.workspace() as folder:
+            result.built = built = stages.build(job, options.builder, folder)
+            assert built.artifact.record
+            self._allow(built.artifact.record.substitutions)
+            self._claim(built.artifact.file, job.cell)
+            result.is_new = all(one.sha256 != built.artifact.sha256 for one in self.delivery.known)
+            result.needs = needed(job, built.artifact.requires)
+            for_tests = [*built.artifact.requires, *recipe.test.requires]
+            beside = [one for cell in self.delivery.test_cells(job) for one in needed(job, for_tests, cell)]
+            result.artifact = self.delivery.deliver(job, built.artifact, tuple(beside))
 
     def _build_needed(self, recipe: Recipe, cell: Cell) -> CellResult:
         with self._lock:
@@ -158,15 +149,6 @@ class _Run:
                 report.info(f"it requires {recipe.name}, which is built for the same cell")
                 result.job = replace(result.job, part=None)
         return self.finish(result)
-
-    def _whole_source(self, job: Job) -> StagedSource:
-        """Copied when the first cell has something to build."""
-        if job.source.sha256:
-            return job.source
-        with self._lock:
-            if job.recipe.name not in self._whole_sources:
-                self._whole_sources[job.recipe.name] = self._stack.enter_context(stage.staged(job.recipe))
-            return self._whole_sources[job.recipe.name]
 
     def _allow(self, substitutions: Sequence[Substitution]) -> None:
         if substitutions and not self._options.substitutions:

@@ -19,7 +19,7 @@ _COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 def build(job: Job, name: str, version: str, folder: Path) -> Path | None:
     """None, with a warning, if the project gives it a local version."""
     with cache.workspace() as work:
-        backend = environment.set_up(job, environment.choose_toolchain(job), work).backend
+        backend = environment.set_up(job, environment.choose_toolchain(job), work, compiles=False).backend
         with report.step("make the sdist"):
             raw = pep517.build_wheel(backend, work / "raw", hook="build_sdist")
         try:

@@ -1,43 +1,37 @@
-"""The way of one cell: toolchain and builder -> stamp -> audit -> smoke test -> dist/.
+"""The way of one cell to its artifact: toolchain and builder -> stamp -> audit."""
 
-The later stages are slow to import, and a build with nothing to do never loads them.
-"""
-
+from dataclasses import replace
 from pathlib import Path
 
 from torchkiln import report
-from torchkiln.builders import select
+from torchkiln.archives.unpack import unpack
+from torchkiln.audit import coverage, rules
+from torchkiln.audit.expected import expected_of
+from torchkiln.builders import hard_coded, select, shell
 from torchkiln.builders.job import Compile, Job
-from torchkiln.model.artifact import Artifact
-from torchkiln.pipeline.build_cache import CachedBuild
-from torchkiln.pipeline.delivery import Delivery
+from torchkiln.builders.shims import Shims
+from torchkiln.packages import contents
+from torchkiln.pipeline import build_log, dependencies, findings, gpu_dependence, notes, packers, record
+from torchkiln.pipeline.result import Built
+from torchkiln.stamp import libraries, numpy_pin, origins
 from torchkiln.store import cache
 
 
-def build(job: Job, builder: str, folder: Path) -> CachedBuild:
-    """Write the finished file into `folder`."""
-    from torchkiln.archives.unpack import unpack
-    from torchkiln.audit import coverage, rules
-    from torchkiln.audit.expected import expected_of
-    from torchkiln.packages import contents
-    from torchkiln.pipeline import (
-        build_log,
-        dependencies,
-        findings,
-        gpu_dependence,
-        notes,
-        outside_files,
-        packers,
-        record,
-    )
-    from torchkiln.stamp import libraries, numpy_pin
+def build(job: Job, builder: str, folder: Path) -> Built:
+    """Run the project's build, and write the finished file into `folder`.
 
+    It always runs, since nothing can know all that a build reads. The compiler cache makes that quick.
+    """
     with build_log.masked(job) as job, cache.workspace() as work:
-        started = work.stat().st_ctime_ns
-        output = select.plan(job, builder).build(work)
+        try:
+            output = select.plan(job, builder).build(work)
+        finally:
+            shell.name_what_was_missed(job, Shims(work / "shims"))
         tree, observed = work / "unpacked", output.observed
+        found = findings.refuse_errors(list(observed.swallowed), job, observed)
         unpack(output.path, tree)
-        found = libraries.foreign(tree, output.linked) + libraries.without_device_link(tree)
+        hard_coded.restore(tree, work)
+        found += origins.settle(tree, output.linked, job.source) + libraries.without_device_link(tree)
         findings.refuse_errors(found, job, observed)
         found += findings.refuse_errors(gpu_dependence.check(job, builder, output, tree), job, observed)
         with report.step("stamp"):
@@ -53,21 +47,12 @@ def build(job: Job, builder: str, folder: Path) -> CachedBuild:
             audited = rules.check(packed, expected, site_packages=supplied.site_packages, ours=True)
             found += findings.refuse_errors(audited, job, observed, packed.files)
         device_code = coverage.listing(code for file in packed.files for code in file.kernels)
-        outside = outside_files.note(observed.outside, started)
         remarks = notes.of(job, tree, packed, expected)
-        return CachedBuild(artifact, tuple(found), output.compiles, device_code, outside, remarks)
+        local = replace(artifact, local_file=folder / artifact.file)
+        return Built(local, tuple(found), output.compiles, device_code, remarks)
 
 
 def compile_part(job: Job, builder: str) -> tuple[Compile, ...]:
     """What the build makes lacks the other parts' code, and goes with the workspace."""
-    from torchkiln.pipeline import build_log
-
     with build_log.masked(job) as job, cache.workspace() as work:
         return select.plan(job, builder).build(work).compiles
-
-
-def deliver(job: Job, built: CachedBuild, delivery: Delivery, needs: tuple[Artifact, ...]) -> Artifact:
-    delivered = delivery.deliver(job, built.artifact, needs)
-    assert built.artifact.local_file
-    cache.release(built.artifact.local_file.parent)
-    return delivered

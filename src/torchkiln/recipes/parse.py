@@ -23,6 +23,7 @@ FINDING_CODES = (
     "abi-mismatch",
     "build-path-leak",
     "bundled-library",
+    "compile-error",
     "cuda-in-cpu-build",
     "foreign-binary",
     "glibc-too-new",

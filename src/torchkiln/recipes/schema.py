@@ -137,12 +137,22 @@ class StagedSource:
 
     root: Path
     project: Path  # the folder with pyproject.toml or setup.py
-    sha256: str  # of the files in `hashed`; empty unless the copy is whole
+    sha256: str  # of the files in `hashed`
     files: dict[str, str] = field(default_factory=dict)  # by name: its kind, a space, and its hash or target
     hashed: frozenset[str] = frozenset()  # in a folder, those that the build scripts name; else all
     history: GitHistory | None = None  # only for scripts that use git
-    ignored: tuple[str, ...] = ()  # left out because git ignores them
+    left_out: tuple[str, ...] = ()  # not committed, and ignored or a leftover; those in packages come first
     runs_cmake: bool = False
+    scripts: frozenset[str] = frozenset()  # the files that the build runs
+    variables: frozenset[str] = frozenset()  # that its CMake, make and shell scripts name
+    origin: Path | None = None  # the user's folder, if it is built as it is, among its neighbours
+
+    @property
+    def prefix(self) -> str:
+        """Where a build's copy lies in its folder: as deep as `..` must reach."""
+        in_checkout = Path(self.history.prefix).parts if self.history else ()
+        among_neighbours = self.origin.parts[1:][-3:] if self.origin else ()
+        return "/".join(in_checkout if len(in_checkout) > len(among_neighbours) else among_neighbours)
 
     @property
     def configures_cibuildwheel(self) -> bool:

@@ -1,6 +1,6 @@
 """What a project's build scripts name, as far as can be told without running them.
 
-Nothing here decides whether a cached build is reused, so a file that it misses cannot make one stale.
+Nothing here decides what is compiled, so a file that it misses cannot make a build stale.
 """
 
 import re
@@ -18,6 +18,8 @@ _IMPORT = re.compile(r"^\s*(?:from ([\w.]+) import \(?([\w, \n]*)|import ([\w., 
 _BACKEND = re.compile(r"""build-backend\s*=\s*["']([\w.]+)""")
 _INCLUDE = re.compile(r'#\s*include\s*[<"]([^>"\n]+)')
 _VERSION_FROM_GIT = r"describe|[-_]scm\b|[-_]vcs\b|versioneer|versioningit|git[-_]versioning|dunamai|\bpbr\b"
+_MAKEFILE = re.compile(r"[Mm]akefile$|\.mk$")
+_VARIABLE = re.compile(r"""(?m)(?:ENV\{|\$[({]?|\bifn?def |\benv *= *["'])([A-Z_]\w*)\b(?!\{)|^(\w+) *\?=""")
 _C_SUFFIXES = ("c", "cc", "cpp", "cxx", "cu", "h", "hh", "hpp", "hxx", "cuh", "inc", "inl")
 _TEMPLATE_SUFFIXES = ("in", "j2", "jinja", "jinja2", "template", "tpl")
 _PYTHON_SUFFIXES = ("py", "pyi", "pyx", "pxd")
@@ -59,9 +61,16 @@ class BuildScripts:
         code = (text for name, text in self._texts.items() if name.endswith((".py", ".sh")))
         return "CMakeLists.txt" in self._by_base and any(re.search(r"""["'\s]cmake["' ]""", t) for t in code)
 
-    def may_read(self, name: str) -> bool:
-        """Whether they name the file, or look for files of its kind."""
-        return name in self._named or self._look_for(name.rpartition(".")[2])
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset(self._texts)
+
+    @property
+    def variables(self) -> frozenset[str]:
+        """Those that scripts in other languages than Python name. Python's are noted as they are read."""
+        others = (name for name in self._names if name in self._texts or _MAKEFILE.search(name))
+        texts = (self._read(name) for name in others if not name.endswith(".py"))
+        return frozenset("".join(found) for text in texts for found in _VARIABLE.findall(text))
 
     def sources(self) -> set[str]:
         """The scripts, the files that they name, the Python packages, and what the C sources include."""

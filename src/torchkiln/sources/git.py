@@ -25,6 +25,18 @@ def ignored(folder: Path) -> set[str]:
     return set() if names.intersection((".", *PROJECT_FILES)) else names
 
 
+def committed(folder: Path) -> set[str]:
+    """The files that git tracks and the folders that hold them, relative to `folder`."""
+    if not _has_repository(folder) or not shutil.which("git"):
+        return set()
+    found: set[str] = set()
+    for name in _fields(_git(folder, "ls-files", "-z").stdout):
+        while name and name not in found:
+            found.add(name)
+            name = name.rpartition("/")[0]
+    return found
+
+
 def history(folder: Path) -> GitHistory | None:
     """None outside a checkout, and before its first commit."""
     if not _has_repository(folder) or not shutil.which("git"):

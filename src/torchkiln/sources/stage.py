@@ -3,9 +3,8 @@
 import hashlib
 import json
 import os
-import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,18 +17,17 @@ from torchkiln.recipes.load import PROJECT_FILES
 from torchkiln.recipes.schema import Recipe, StagedSource
 from torchkiln.sources import git
 from torchkiln.sources.build_scripts import BuildScripts
-from torchkiln.sources.listing import FILE, FOLDER, LINK, Listing, is_below, matches as matches
+from torchkiln.sources.listing import BINARY, FILE, FOLDER, LINK, Listing, matches as matches
 from torchkiln.sources.patches import apply_patch
 from torchkiln.store import atomic, cache, hashing
 
-# What people save beside a project while they build and test it.
-_SAVED_OUTPUT = re.compile(r"[^/]*\.log|nohup\.out|results[^/]*\.json|results[^/]*-logs/.*")
 _CHUNK = 1 << 20
+_OLDEST_NS = 315619200 * 10**9  # that a zip file can hold
 
 
 @contextmanager
-def staged(recipe: Recipe, *, whole: bool = True) -> Iterator[StagedSource]:
-    """Without `whole`, the copy may hold only what a build with nothing to compile needs."""
+def staged(recipe: Recipe, *, as_is: bool = False) -> Iterator[StagedSource]:
+    """With `as_is`, a folder keeps what git ignores, and what lies around it."""
     if not recipe.source.is_folder:
         yield _unchanging(recipe)
         return
@@ -37,7 +35,9 @@ def staged(recipe: Recipe, *, whole: bool = True) -> Iterator[StagedSource]:
     if recipe.source.sha256:
         raise BadInput(f"source.sha256 is for an archive, and {recipe.source.path} is a folder", "remove it")
     with cache.workspace() as work:
-        yield _working_folder(recipe, Listing(recipe, recipe.source.path), work / "source", whole)
+        listing = Listing(recipe, recipe.source.path, as_is=as_is)
+        source = _working_folder(recipe, listing, work / "source")
+        yield replace(source, origin=listing.origin if as_is else None)
 
 
 def in_place(recipe: Recipe) -> StagedSource:
@@ -53,38 +53,29 @@ def in_place(recipe: Recipe) -> StagedSource:
 def copy_for_build(source: StagedSource, folder: Path, *, nested: bool = True) -> Path:
     """A copy that a build may write to. Returns its root.
 
-    With `nested`, a project below the top of its git checkout lies as deep in `folder`.
+    With `nested`, it lies below `folder` by the source's prefix.
     """
-    root = folder / source.history.prefix if source.history and nested else folder
+    root = folder / source.prefix if nested else folder
     shutil.copytree(source.root, root, symlinks=True)
+    depth = len(root.relative_to(folder).parts)
+    for ours, theirs in zip(
+        root.parents[:depth], source.origin.parents if source.origin else (), strict=False
+    ):
+        with suppress(PermissionError):
+            for neighbour in theirs.iterdir():
+                if neighbour.name != ".git" and not (ours / neighbour.name).exists():
+                    (ours / neighbour.name).symlink_to(neighbour)
     if source.history:
-        git.recreate(source.history, folder)
+        above = len(Path(source.history.prefix).parts) if nested else 0
+        git.recreate(source.history, [root, *root.parents][above])
     return root
 
 
-def _working_folder(recipe: Recipe, listing: Listing, root: Path, whole: bool) -> StagedSource:
-    names = {name for name, kind in listing.kinds.items() if kind != FOLDER}
-    scripts = BuildScripts(listing.origin, names, recipe.source.subdirectory)
-    tests = [
-        path.relative_to(listing.origin).as_posix()
-        for pattern in recipe.test.files
-        for path in matches(listing.origin, pattern)
-    ]
-    for name in filter(_SAVED_OUTPUT.fullmatch, names):
-        if not scripts.may_read(name) and not is_below(name, {*tests, *recipe.source.include} - {"."}):
-            del listing.kinds[name]
-    # A test file may be reached through a link.
-    whole = whole or bool(recipe.source.patches or (tests and listing.links))
-    needed = [*tests, *(Path(recipe.source.subdirectory, name).as_posix() for name in PROJECT_FILES)]
-    starts = tuple("" if name == "." else name for name in needed)
-    files = _copy(recipe, listing, root, lambda name: whole or name.startswith(starts))
-    if recipe.source.patches:
-        files = _patch(recipe, root)
-    if whole:
-        scripts = BuildScripts(root, files, recipe.source.subdirectory)
-    source = _describe(recipe, root, files, listing.origin, scripts)
-    source = replace(source, ignored=tuple(sorted(listing.ignored)))
-    return _with_hash(source, scripts, scripts.sources()) if whole else source
+def _working_folder(recipe: Recipe, listing: Listing, root: Path) -> StagedSource:
+    files = _copy(recipe, listing, root)
+    scripts = BuildScripts(root, files, recipe.source.subdirectory)
+    source = replace(_describe(recipe, root, files, listing.origin, scripts), left_out=listing.left_out)
+    return _with_hash(source, scripts, scripts.sources())
 
 
 def _unchanging(recipe: Recipe) -> StagedSource:
@@ -94,14 +85,12 @@ def _unchanging(recipe: Recipe) -> StagedSource:
     def fill(folder: Path) -> None:
         with cache.workspace() as work:
             listing = Listing(recipe, origin if origin.is_dir() else _unpacked(origin, work))
-            files = _copy(recipe, listing, folder / "tree", lambda name: True)
-        if recipe.source.patches:
-            files = _patch(recipe, folder / "tree")
+            files = _copy(recipe, listing, folder / "tree")
         atomic.write(folder / "files.json", json.dumps(files))
 
     patches = [hashing.file_sha256(patch) if patch.is_file() else "" for patch in recipe.source.patches]
     rules = hashing.tree_sha256(Path(__file__).parent)
-    inputs = [identity, patches, recipe.source.include, "foreign-binary" in recipe.waivers, rules]
+    inputs = [identity, patches, recipe.source.include, rules]
     folder = cache.entry("staged", cache.keyed(recipe.name, inputs), fill)
     files = json.loads((folder / "files.json").read_bytes())
     scripts = BuildScripts(folder / "tree", files, recipe.source.subdirectory)
@@ -145,7 +134,16 @@ def _describe(
             "set source.subdirectory to the folder that has one, and check source.include",
         )
     history = git.history(checkout) if checkout and scripts.use_git else None
-    return StagedSource(root, project, "", files, history=history, runs_cmake=scripts.run_cmake)
+    return StagedSource(
+        root,
+        project,
+        "",
+        files,
+        history=history,
+        runs_cmake=scripts.run_cmake,
+        scripts=scripts.names,
+        variables=scripts.variables,
+    )
 
 
 def _with_hash(source: StagedSource, scripts: BuildScripts, names: set[str]) -> StagedSource:
@@ -170,26 +168,24 @@ def _patch(recipe: Recipe, root: Path) -> dict[str, str]:
     return files
 
 
-def _copy(recipe: Recipe, listing: Listing, root: Path, wanted: Callable[[str], bool]) -> dict[str, str]:
-    """Copy the `wanted` files, and hash them all. Each is read once, so an edit cannot come between."""
+def _copy(recipe: Recipe, listing: Listing, root: Path) -> dict[str, str]:
+    """Copy, patch and hash the files. Each is read once, so an edit cannot come between."""
     files, budget = {}, Budget(f"the source of {recipe.name}")
     root.mkdir()
     made = {""}
     for name, kind in listing.kinds.items():
         process.check_stopping()
-        is_wanted, folder = wanted(name), name if kind == FOLDER else name.rpartition("/")[0]
-        if is_wanted and folder not in made:
+        folder = name if kind == FOLDER else name.rpartition("/")[0]
+        if folder not in made:
             (root / folder).mkdir(parents=True, exist_ok=True)
             made.add(folder)
         if kind == LINK:
             files[name] = f"{LINK} {listing.links[name]}"
-            if is_wanted:
-                (root / name).symlink_to(listing.links[name])
+            (root / name).symlink_to(listing.links[name])
         elif kind == FILE:
             with suppress(FileNotFoundError):  # an editor's or a test's, which has just gone
-                copy = f"{root}/{name}" if is_wanted else None
-                files[name] = _read(f"{listing.origin}/{name}", copy, budget)
-    return files
+                files[name] = _read(f"{listing.origin}/{name}", f"{root}/{name}", budget)
+    return _patch(recipe, root) if recipe.source.patches else files
 
 
 def _read(path: str, copy: str | None, budget: Budget | None = None) -> str:
@@ -206,5 +202,9 @@ def _read(path: str, copy: str | None, budget: Budget | None = None) -> str:
             if target:
                 target.write(chunk)
         if target:
+            target.flush()
             os.fchmod(target.fileno(), 0o755 if is_program else 0o644)
+            # Tools compare times to see what is out of date. A binary always is, if they can make it.
+            modified = _OLDEST_NS if BINARY.fullmatch(path) else max(status.st_mtime_ns, _OLDEST_NS + 10**10)
+            os.utime(target.fileno(), ns=(modified, modified))
     return f"{'program' if is_program else FILE} {digest.hexdigest()}"

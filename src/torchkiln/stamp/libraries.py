@@ -1,4 +1,4 @@
-"""Check where an artifact's libraries came from, and repair them."""
+"""Find an artifact's libraries, and repair them."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torchkiln import process
 from torchkiln.audit.libraries import unused_libraries
-from torchkiln.binary.elf import Elf, read_elf, text_sha256
+from torchkiln.binary.elf import Elf, read_elf
 from torchkiln.model.records import Finding
 from torchkiln.toolchain import tools
 
@@ -22,23 +22,6 @@ def from_outside(tree: Path) -> set[str]:
     found = find(tree)
     own = {name for path, elf in found.items() for name in (path.name, elf.soname)}
     return {name for elf in found.values() for name in elf.needed if name not in own}
-
-
-def foreign(tree: Path, linked: Path) -> list[Finding]:
-    """Binaries that the cell's linker did not make. `linked` holds a copy of each that it did."""
-    ours = {text_sha256(copy) for copy in linked.iterdir()}
-    return [
-        Finding(
-            "foreign-binary",
-            "error",
-            path.relative_to(tree).as_posix(),
-            "was not made by this cell's compilers: the build downloaded it, or copied a prebuilt one",
-            "make the project compile it (pass its switch, such as NAME_FORCE_BUILD, with --env), "
-            "or waive foreign-binary under [audit] if shipping it is intended",
-        )
-        for path, elf in find(tree).items()
-        if (elf.is_shared or elf.is_program) and text_sha256(path) not in ours
-    ]
 
 
 def without_device_link(tree: Path) -> list[Finding]:

@@ -130,8 +130,8 @@ class _LocalToolkit:
                 f"pass a CUDA {cuda.version} toolkit, or select its variant with --variant",
             )
         # A user's toolkit can be patched in place, so its version alone does not identify it.
-        headers = sorted(file for file in (home / "include").resolve().rglob("*") if file.is_file())
-        files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in (nvcc, *headers)]
+        programs = [file for file in sorted([*home.glob("bin/*"), *home.glob("nvvm/*/*")]) if file.is_file()]
+        files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in programs]
         return cls(home.resolve(), release_of(full), f"local-{full}-{hashing.value_sha256(files)[:12]}")
 
     def fetch(self) -> CudaCompiler:

@@ -47,16 +47,6 @@ class ToolchainChoice:
     def substitutions(self) -> tuple[Substitution, ...]:
         return self.torch.substitutions(self.cell) + cuda.substitutions(self.cuda, self.cell.cuda)
 
-    @property
-    def identity(self) -> dict[str, str]:
-        """Changes whenever any part of the toolchain does."""
-        return {
-            "torch": self.torch.entry_name,
-            "gcc": compilers.gcc_request(self.gcc, self.cell.torch.glibc, self.cell.platform).entry_name,
-            "tools": build_tools.REQUEST.entry_name,
-            "cuda": self.cuda.identity if self.cuda else "",
-        }
-
     def fetch(self) -> Toolchain:
         with ThreadPoolExecutor() as pool:
             torch_layer = pool.submit(copy_context().run, torch.fetch, self.torch)

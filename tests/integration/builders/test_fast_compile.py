@@ -9,22 +9,12 @@ import pytest
 from support.command import FOR_CU130, FOR_OLD_CPU, torchkiln
 from support.files import write_files
 from support.kernels import kernels_of
-from support.projects import KERNEL, MODULE, plain_project, tiny_project
-
-# Small headers in torch's place keep these tests quick. The slow ones use torch's own.
-HEADER = """
-namespace torch { struct Node; }
-namespace at { torch::Node* node(); inline int unused() { return 0; } inline int used() { return 42; } }
-namespace torch { struct Node { static int size() { return 7; } }; }
-"""
+from support.projects import KERNEL, MODULE, tiny_project
 
 
-def with_small_header(folder, code):
-    write_files(folder / "include/torch", {"extension.h": HEADER})
-    files = {"answer.h": f"#include <torch/extension.h>\n{code}\n"}
-    return plain_project(
-        folder / "tiny", prelude=f"options['include_dirs'] = ['{folder}/include']", files=files
-    )
+def with_torchs_header(folder, code):
+    answer = f"#include <ATen/Functions.h>\n{code}\n"
+    return tiny_project(folder / "tiny", files={"answer.h": answer})
 
 
 def build(project, *words, cell=FOR_OLD_CPU, dist="dist", **options):
@@ -42,27 +32,22 @@ def record_of(wheel):
 
 
 def test_the_record_says_which_way_was_used(tmp_path):
-    project = with_small_header(tmp_path, "#define ANSWER at::used()")
-    assert "module.cpp (pruned)" in build(project, "--timings").stdout
+    project = with_torchs_header(tmp_path, "#define ANSWER sizeof(at::Scalar)")
+    assert "module.cpp (pruned)" in build(project, "--timings", "--rebuild").stdout
     assert record_of(wheel_in(tmp_path / "dist"))["fast_compile"] is True
-    said = build(project, "--timings", "--no-fast-compile").stdout
-    assert "fast compile:  off" in said and "(pruned)" not in said and "0 came from ccache" in said
+    said = build(project, "--timings", "--no-fast-compile", "--rebuild").stdout
+    assert "fast compile:  off" in said and "(pruned)" not in said
     assert record_of(wheel_in(tmp_path / "dist"))["fast_compile"] is False
 
 
-def test_what_does_not_compile_pruned_is_compiled_plainly(tmp_path):
-    project = with_small_header(tmp_path, "#define ANSWER sizeof(at::node()->size())")
-    assert re.search("compiled plainly: module.cpp, after: .*incomplete", build(project, "--timings").stdout)
-
-
 def test_an_error_is_that_of_the_plain_compile(tmp_path):
-    project = with_small_header(tmp_path, "#define ANSWER at::unusde()")
+    project = with_torchs_header(tmp_path, "#define ANSWER at::zeros_liek()")
     errors = [
-        re.findall(r".*error: .unusde.*", build(project, *flags, status=1).stderr)
+        re.findall(r".*error: .zeros_liek.*", build(project, *flags, status=1).stderr)
         for flags in ((), ["--no-fast-compile"])
     ]
     assert errors[0] == errors[1]
-    assert "did you mean 'unused'" in errors[0][0]
+    assert "did you mean 'zeros_like'" in errors[0][0]
 
 
 @pytest.mark.parametrize("part", ["0/3", "4/3", "1", "a/b", ""])
@@ -161,14 +146,11 @@ def test_what_depends_on_the_whole_header_behaves_as_when_built_plainly(cell, tm
 
 
 @pytest.mark.slow
-def test_a_file_without_bindings_is_compiled_once_for_every_python(tmp_path):
-    kernel = (
-        f"#include <torch/extension.h>\n{KERNEL}auto like(at::Tensor x) {{ return torch::empty_like(x); }}"
-    )
+def test_a_file_without_pythons_headers_is_compiled_once_for_every_python(tmp_path):
+    kernel = f"#include <torch/types.h>\n{KERNEL}auto like(at::Tensor x) {{ return torch::empty_like(x); }}"
     project = tiny_project(tmp_path / "tiny", files={"kernel.cu": kernel, "module.cpp": MODULE})
     options = ("--cuda-arch", "9.0", "--timings", "--no-test", "--env", f"CCACHE_DIR={tmp_path}/ccache")
     assert "kernel.cu (pruned)" in build(project, *options, cell=FOR_CU130).stdout
-    # 3.10's headers, and the order of 3.13's, differ in ways that must not count.
     for python in ("3.10", "3.13"):
         assert "kernel.cu (ccache)" in build(project, *options, cell=for_python(python)).stdout
 
@@ -181,7 +163,7 @@ def for_python(version):
 @pytest.mark.parametrize("factor", ["PY_MINOR_VERSION", "FROM_HEADER"])
 def test_what_only_a_device_pass_sees_is_never_taken_from_another_build(tmp_path, factor):
     kernel = f"""
-#include <torch/extension.h>
+#include <Python.h>
 #ifdef __CUDA_ARCH__
 #include "device.h"
 #define FACTOR {factor}
@@ -189,18 +171,12 @@ def test_what_only_a_device_pass_sees_is_never_taken_from_another_build(tmp_path
 #define FACTOR 0
 #endif
 {KERNEL.replace("*= 2", "*= FACTOR")}"""
-    write_files(tmp_path / "include/torch", {"extension.h": f"#include <Python.h>\n{HEADER}"})
     project = tiny_project(tmp_path / "tiny", files={"kernel.cu": kernel})
-    setup = project / "setup.py"
-    setup.write_text(
-        setup.read_text().replace("extra_compile", f"include_dirs=['{tmp_path}/include'], extra_compile")
-    )
     options = ("--cuda-arch", "9.0", "--timings", "--no-test", "--env", f"CCACHE_DIR={tmp_path}/ccache")
     found = []
     for number, (version, value) in enumerate([("3.11", 3), ("3.10", 3), ("3.10", 5)]):
         write_files(project, {"device.h": f"#define FROM_HEADER {value}\n"})
-        said = build(project, *options, cell=for_python(version), dist=f"dist{number}").stdout
-        assert "kernel.cu (pruned)" in said or "kernel.cu (ccache)" in said
+        build(project, *options, cell=for_python(version), dist=f"dist{number}")
         found.append(kernels_of(wheel_in(tmp_path / f"dist{number}")))
     first, other_python, other_header = found
     assert (first != other_python, other_python != other_header) == (

@@ -164,13 +164,16 @@ def test_the_lines_promise_no_cu116_torch_for_python_3_11(tmp_path):
     assert "If you lack torch 1.13 (cu117)" in for_one and "download.pytorch.org" not in for_one
 
 
-def test_install_moves_to_a_newer_build_of_the_same_version(tmp_path, world):
+def test_install_moves_to_a_newer_build_of_the_same_version_and_back_when_that_is_yanked(tmp_path, world):
     user = User(tmp_path / "user", world.pypi, "2.9.1+cpu", with_pip=False)
     for number in (0, 1):
         wheel = tiny.wheel(tmp_path, "cpu", "2.9.1", number=number, headers=["Requires-Dist: helper"])
         tiny.add(tmp_path / "site", wheel)
         install(user, "tiny", "--index", tmp_path / "site")
         assert user.has("tiny.BUILD") == str(number)
+    assert main(["yank", str(tmp_path / "site"), wheel.name]) == 0
+    install(user, "tiny", "--index", tmp_path / "site")
+    assert user.has("tiny.BUILD") == "0"
 
 
 def test_when_nothing_fits_install_lists_why_and_changes_nothing(tmp_path, world):

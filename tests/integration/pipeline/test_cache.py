@@ -127,18 +127,6 @@ def test_gcc_and_nvcc_hit_ccache_from_another_folder(tmp_path):
     assert member(only_wheel(tmp_path / "dist"), ".so") == library
 
 
-def test_a_damaged_artifact_is_built_again(tmp_path):
-    project = never_compiled(tmp_path / "project")
-    torchkiln("build", project, *QUICK, cwd=tmp_path)
-    sound = only_wheel(tmp_path / "dist").read_bytes()
-    (cached,) = [
-        file for file in cache.path_of("artifacts", "").glob("*/tiny-*.whl") if file.read_bytes() == sound
-    ]
-    cached.write_bytes(sound[:100])
-    assert "is damaged" in torchkiln("build", project, *QUICK, cwd=tmp_path).stderr
-    assert only_wheel(tmp_path / "dist").read_bytes() == sound
-
-
 def test_a_damaged_toolchain_is_fetched_again(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path))
     ninja = conda.environment("ninja", ["ninja"]).path / "bin/ninja"

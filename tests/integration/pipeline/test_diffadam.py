@@ -76,10 +76,10 @@ def test_another_torch_release_gets_the_guards_message(built, tmp_path):
     assert "undefined symbol" not in error
 
 
-def test_a_repeat_builds_and_tests_nothing(built):
-    done = torchkiln("build", *CELL, "--dist", built[0], TORCHKILN_REGISTRIES_ONLY=1)
+def test_a_repeat_compiles_nothing(built):
+    done = torchkiln("build", *CELL, "--dist", built[0], "--timings", TORCHKILN_REGISTRIES_ONLY=1)
     assert " unchanged " in done.stdout
-    assert "compile" not in done.stderr
+    assert re.search(r"compiles: (\d+), of which \1 came", done.stdout)
     assert "tests passed" in done.stdout
 
 
@@ -88,8 +88,6 @@ def test_another_folder_gives_the_same_bytes(built, tmp_path, compiler_cache):
     variables = {"TORCHKILN_REGISTRIES_ONLY": 1}
     if compiler_cache == "empty":
         variables["TORCHKILN_CACHE"] = tmp_path / "another-cache"
-    for manifest in cache.path_of("artifacts", "").glob("diffadam-torch1.12.1-cu116-*-wheel-*.json"):
-        manifest.unlink()
     folder = copy_of_repository(tmp_path / "another folder")
     assert " built " in torchkiln("build", *CELL, "--no-test", cwd=folder, **variables).stdout
     assert only_wheel(folder / "dist").read_bytes() == only_wheel(built[0]).read_bytes()

@@ -251,7 +251,7 @@ while os.path.exists("{hold}"):
     assert not (tmp_path / "dist").exists()
     twins = [subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     results = sorted(twin.communicate()[0].split()[6] for twin in twins)
-    assert results == ["built", "unchanged"]
+    assert results in (["built", "built"], ["built", "unchanged"])
     assert zipfile.ZipFile(only_wheel(tmp_path / "dist")).testzip() is None
 
 

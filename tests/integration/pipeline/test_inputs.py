@@ -26,10 +26,6 @@ def build(project, *words, status=0, **variables):
     return torchkiln("build", project, *QUICK, *dist, *words, status=status, **variables)
 
 
-def compiled(done):
-    return "compile ..." in done.stderr
-
-
 def holds(folder, text):
     return text.encode() in member(only_wheel(folder / "dist"), ".so")
 
@@ -46,20 +42,19 @@ def test_stray_files_change_neither_the_bytes_nor_what_is_published(tmp_path):
     before = only_wheel(project / "dist").read_bytes()
 
     write_files(project, dict.fromkeys(("results.json", "build.log", "tiny/.DS_Store", "setup.py~"), "x"))
-    assert not compiled(torchkiln("build", *FOR_OLD_CPU, cwd=project))
+    assert " unchanged " in torchkiln("build", *FOR_OLD_CPU, cwd=project).stdout
 
     strays = ("NOTES.md", "scratch.py", "old.cu", "plots/a.csv", "tiny/debug.txt", "tests/test_new.py")
     write_files(project, dict.fromkeys(strays, "x = 1"))
     done = torchkiln("build", *FOR_OLD_CPU, cwd=project)
-    assert "building again, since NOTES.md is new, old.cu is new" in done.stderr
     assert " unchanged " in done.stdout
     assert only_wheel(project / "dist").read_bytes() == before
     torchkiln("publish", tmp_path / "site", cwd=project)
     left = torchkiln("matrix", *FOR_OLD_CPU[:6], "--skip-published", tmp_path / "site", "--json", cwd=project)
     assert json.loads(left.stdout)["cells"] == []
 
-    assert " built " in (done := torchkiln("build", *FOR_OLD_CPU, "--rebuild", cwd=project)).stdout
-    assert compiled(done)
+    said = torchkiln("build", *FOR_OLD_CPU, "--rebuild", "--timings", cwd=project).stdout
+    assert " unchanged " in said and "of which 0 came from ccache" in said
 
 
 def test_a_file_that_no_script_names_still_counts_once_it_is_used(tmp_path):
@@ -68,8 +63,7 @@ def test_a_file_that_no_script_names_still_counts_once_it_is_used(tmp_path):
     project = plain_project(tmp_path / "project", files=files, package_data={"tiny": ["*.bin"]})
     seen = set()
     for change in ({}, {"tiny/table.bin": "2"}, {"deep/text.def": 'const char* t = "second";'}):
-        done = build(write_files(project, change))
-        assert all(f"{name} has changed" in done.stderr for name in change)
+        build(write_files(project, change))
         seen.add(build_id(tmp_path))
     assert holds(tmp_path, "second")
     assert member(only_wheel(tmp_path / "dist"), "table.bin") == b"2"
@@ -101,7 +95,7 @@ options["libraries"] = ["part"]"""
     first = build_id(tmp_path)
     (outside / "inner.h").touch()
     write_files(outside, {"late/unread.h": ""})
-    assert not compiled(build(project, *words))
+    assert " unchanged " in build(project, *words).stdout
     for name, text, change in (
         ("inner.h", "inner-2", 'const char* inner = "inner-2";'),
         ("early/found.h", "found-2", 'const char* found = "found-2";'),
@@ -109,7 +103,7 @@ options["libraries"] = ["part"]"""
         ("libpart.a", "part-2", None),
     ):
         write_files(outside, {name: change}) if change else archive(text)
-        assert f"since {outside}/{name} has changed" in build(project, *words).stderr
+        build(project, *words)
         assert holds(tmp_path, text)
     assert build_id(tmp_path) != first
     assert str(outside) not in json.dumps(record_of(only_wheel(tmp_path / "dist")))
@@ -133,7 +127,7 @@ def test_a_script_sees_gits_history_and_none_of_its_credentials(tmp_path):
     git(project, "remote", "add", "origin", "https://me:hunter/2@host.invalid/tiny.git")
     git(project, "config", "http.extraheader", "Authorization: hunter3")
     before = contents(project.parent / ".git")
-    assert "git ignores tiny/local_keys.py" in build(project).stdout
+    assert "left out: tiny/local_keys.py" in build(project).stdout
     wheel = only_wheel(project.parent / "dist")
     assert wheel.name.startswith("tiny-2.5+")
     facts = member(wheel, "facts.py").decode()
@@ -143,9 +137,8 @@ def test_a_script_sees_gits_history_and_none_of_its_credentials(tmp_path):
     assert not [name for name in zipfile.ZipFile(wheel).namelist() if "local_keys" in name]
     assert contents(project.parent / ".git") == before
 
-    assert not compiled(build(write_files(project, {"tiny/local_more.py": ""})))
+    assert " unchanged " in build(write_files(project, {"tiny/local_more.py": ""})).stdout
     git(project, "tag", "-a", "v2.6", "-m", "next")
-    assert "git's history has changed" in build(project).stderr
     build(write_files(project, {"answer.h": "#define ANSWER 1\n"}))
     (wheel,) = project.parent.glob("dist/whl/cpu/tiny-2.6+*.whl")
     assert b"'v2.6-dirty'" in member(wheel, "facts.py")

@@ -112,7 +112,7 @@ def test_an_abi3_wheel_is_built_once_for_all_its_pythons(tmp_path):
     content = wheel.read_bytes()
     assert ("-cp39-abi3-" in wheel.name, first.stdout.count("served by py3.11's wheel")) == (True, 2)
     again = torchkiln("build", project, *FOR_CPU[:4], "--python", "3.10", "--builder", "native", cwd=tmp_path)
-    assert ("compile" in again.stderr, wheel.read_bytes()) == (False, content)
+    assert ("served by py3.11's wheel" in again.stdout, wheel.read_bytes()) == (True, content)
 
     pythons = (*FOR_CPU[:4], "--python", "3.10,3.11,3.12", "--json")
     assert len(json.loads(torchkiln("matrix", project, *pythons, "--shards", 9).stdout)["shards"]) == 1

@@ -9,7 +9,7 @@ from support.cells import cuda_of
 from support.files import write_files
 from torchkiln.builders import shims
 from torchkiln.builders.compiler import archs, flags, pool
-from torchkiln.builders.compiler.inputs import Inputs
+from torchkiln.builders.compiler.toolkits import Toolkits
 from torchkiln.builders.progress import Progress
 from torchkiln.host import resources
 
@@ -93,25 +93,27 @@ def test_native_is_found_however_it_reaches_the_compiler(tmp_path, monkeypatch):
     ]
 
 
-def test_a_compile_reads_what_any_of_its_passes_includes_and_nothing_of_the_toolchain(tmp_path, monkeypatch):
-    source = "#if __CUDA_ARCH__\n#include <device.h>\n#endif\n#include <torch.h>\n#include CONFIG\n"
-    files = (
-        "with space/device.h",
-        "other/config.h",
-        "other/unread.h",
-        "cache/torch.h",
-        "other/map",
-        "cpath/c.h",
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("-I/usr/local/cuda/include", "-I{home}/include"),
+        ("-isystem /usr/local/cuda-11.3/targets/x86_64-linux/include/", "-isystem {home}/include"),
+        ("-Xcompiler=-O2,-I/opt/cuda//include", "-Xcompiler=-O2,-I{home}/include"),
+        ("/usr/local/cuda/lib64/libcudart.so.10.2", "{home}/lib64/libcudart.so"),
+        ("-L{site}/toolkit/lib64 -I{site}/toolkit/include", "-L{home}/lib64 -I{home}/include"),
+        ("-I{site}/conda/include", "-I{home}/include -I{site}/conda/include"),
+        ('-DHOME="{work}/hard-coded/usr/local/cuda"', '-DHOME="/usr/local/cuda"'),
+        ("-I/usr/local/cuda_samples -I/usr/local/cuda/samples/inc -I{source}/cuda/include", None),
+    ],
+)
+def test_another_toolkits_folder_means_the_cells(given, expected, tmp_path):
+    headers = (f"{name}/include/cuda_runtime_api.h" for name in ("site/toolkit", "site/conda", "source/cuda"))
+    write_files(tmp_path, dict.fromkeys([*headers, "site/conda/conda-meta/history"], ""))
+    folders = {name: str(tmp_path / name) for name in ("site", "source", "work")}
+    words, wanted = (
+        text.format(home=tmp_path / "work/cuda", **folders).split() for text in (given, expected or given)
     )
-    write_files(tmp_path, {**dict.fromkeys(files, "#include <c.h>"), "src/k.cu": source})
-    monkeypatch.chdir(tmp_path / "src")
-    monkeypatch.setenv("CPATH", str(tmp_path / "cpath"))
-    words = [f"-I{tmp_path}/with space", "-Xcompiler", "-O2,-I../other", "-I../cache", '-DCONFIG="config.h"']
-    config = {"source": str(tmp_path / "src"), "toolchain": [str(tmp_path / "cache")]}
-    reads = Inputs(config, [*words, "-Wl,--version-script=../other/map"]).of_compile("k.cu")
-    found = {path.removeprefix(f"{tmp_path}/") for path, digest in reads.items() if digest}
-    assert found == {"src/k.cu", "with space/device.h", "other/config.h", "other/map", "cpath/c.h"}
-    assert reads[f"{tmp_path}/other/device.h"] is None
+    assert Toolkits({**folders, "cells_cuda": []}).redirect(words) == (wanted, bool(expected))
 
 
 def test_progress_counts_files_and_says_when_nothing_runs(tmp_path):

@@ -13,7 +13,7 @@ from support.command import REPOSITORY
 from support.files import write_files
 from torchkiln.archives.unpack import unpack
 from torchkiln.archives.writer import write_conda
-from torchkiln.builders import conda_build, shims
+from torchkiln.builders import shims
 from torchkiln.builders.conda_build import activation, generated, handwritten, inert_yaml, recipe_folder
 from torchkiln.builders.job import Job
 from torchkiln.errors import BadInput
@@ -116,14 +116,6 @@ def test_a_projects_other_files_stay_out_of_its_conda_recipe(tmp_path):
     assert handwritten.files(tmp_path) == ["build.sh", "meta.yaml"]
 
 
-@pytest.mark.parametrize("changed", ["meta.yaml", "conda_build_config.yaml", "build.sh"])
-def test_each_file_of_the_recipe_is_part_of_the_key(tmp_path, changed):
-    job = job_in(write_files(tmp_path, {"meta.yaml": ""}))
-    before = conda_build.plan(job).identity
-    write_files(tmp_path, {changed: "# changed"})
-    assert conda_build.plan(job).identity != before
-
-
 def test_variables_reach_the_build_as_text(tmp_path):
     value = "a b $(echo no) 'c' \"d\"\n`e`"
     front = shims.Shims(tmp_path / "shims")
@@ -133,7 +125,9 @@ def test_variables_reach_the_build_as_text(tmp_path):
     unpack(next(tmp_path.glob("channel/*/*.conda")), tmp_path / "files")
     script = next(tmp_path.glob("files/etc/conda/activate.d/*"))
     words = ["bash", "-ec", '. "$0"; printf %s "$MINE"', script]
-    assert subprocess.check_output(words, env={"BUILD_PREFIX": tmp_path}, text=True) == value
+    assert (
+        subprocess.check_output(words, env={"BUILD_PREFIX": tmp_path, "PREFIX": tmp_path}, text=True) == value
+    )
 
 
 def test_the_same_tree_gives_the_same_package(tmp_path):

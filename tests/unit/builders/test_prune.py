@@ -1,24 +1,29 @@
 import random
 import re
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings, strategies as st
 
 from torchkiln.builders.compiler import declarations, prune, ways
+from torchkiln.builders.compiler.folders import Folders
 from torchkiln.builders.compiler.preprocessed import Reader, Unreadable
 
-TORCH, PYTHON, SYSTEM = "/t/include/torch/all.h", "/p/include/python3.12/Python.h", "/g/sysroot/math.h"
+TORCH, OTHER = "/t/include/ATen/Functions.h", "/sdk/include/ATen/Functions.h"
 
 
-def pruned(own, torch="", *, system="", python="", device=False, python_path=PYTHON):
-    headers = ((SYSTEM, system), (TORCH, torch), (python_path, python))
-    included = "".join(f'# 1 "{path}" 1\n{text}\n# 2 "/project/a.cu" 2\n' for path, text in headers)
-    text = f'# 0 "/project/a.cu"\n{included}{own}\n'
-    return prune.pruned('# 0 "/project/a.cu"', Reader("/project").read(text), device=device)
+def pruned(own, torch="", *, other="", device=False):
+    included = "".join(
+        f'# 1 "{path}" 1\n{text}\n# 2 "/a.cu" 2\n' for path, text in ((OTHER, other), (TORCH, torch))
+    )
+    reader, text = Reader(Folders(["/t/include"])), f'# 0 "/a.cu"\n{included}{own}\n'
+    result = prune.pruned(reader.read(text), device=device)
+    assert reader.text_of_others(result) == reader.text_of_others(text)
+    return result
 
 
 def code(*arguments, **options):
-    return " ".join(re.sub(r"(?m)^# \d.*", "", pruned(*arguments, **options).text).split())
+    return " ".join(re.sub(r"(?m)^# \d.*", "", pruned(*arguments, **options)).split())
 
 
 NAMED = [
@@ -39,8 +44,8 @@ NAMED = [
     "constexpr long NAME = 1'000'000;",
     "template <class T> constexpr bool NAME = false;",
     "extern Object *first, *NAME;",
-    "struct Definition* NAME(Object*);",
-    "struct NAME* definition_of(Object*);",
+    "int NAME(struct Definition*);",
+    "int definition_of(struct NAME*);",
 ]
 
 
@@ -110,14 +115,15 @@ def test_what_has_an_effect_without_being_named_stays(declaration):
     assert declaration in code("", declaration)
 
 
-def test_a_declaration_that_renames_a_built_in_function_stays():
-    renamed = 'extern float expf(float) __asm__("__expf_finite");'
-    assert renamed in code("float y = __builtin_expf(1);", system=renamed)
-    assert renamed in code("", python=renamed, python_path="/g/sysroot/usr/include/bits/math-finite.h")
+def test_only_files_in_torchs_real_folder_lose_text():
+    unused = "inline int unused() { return 1; }"
+    assert code("", unused) == ""
+    assert code("", other=unused) == unused
+    assert code(f'# 5 "{TORCH}"\n{unused}') == unused  # after #line
 
 
 def test_every_overload_stays():
-    kept = code("float y = abs(0.5f);", "inline double abs(double x) { return x; }", system="int abs(int);")
+    kept = code("float y = abs(0.5f);", "inline double abs(double x) { return x; }", other="int abs(int);")
     assert "abs(double" in kept and "abs(int)" in kept
 
 
@@ -140,32 +146,18 @@ def test_a_member_that_is_defined_outside_its_class_goes_with_the_class():
     assert "A::size" in kept and "B" not in kept
 
 
-def test_pragmas_for_a_region_stay_and_others_go_with_their_declaration():
+def test_pragmas_stay_and_keep_the_declaration_that_may_be_theirs():
     torch = "#pragma pack(push, 1)\nstruct A {};\n#pragma nv_exec_check_disable\ninline void f() {}\n"
-    assert code("int x;", torch) == "#pragma pack(push, 1) int x;"
-    assert "#pragma nv_exec_check_disable inline void f" in code("int x = f();", torch)
+    assert (
+        code("int x;", torch)
+        == "#pragma pack(push, 1) #pragma nv_exec_check_disable inline void f() {} int x;"
+    )
 
 
-def test_code_keeps_its_file_line_and_column():
-    text = pruned("int x = kept();", "void gone();\n\n  void kept();").text
-    assert f'# 3 "{TORCH}"\n  void kept();' in text
-
-
-def test_the_key_names_python_only_where_its_declarations_are_used():
-    def keys(own):
-        pythons = [
-            ("struct Object { int a; };", PYTHON),
-            ("struct Object { long a; };", PYTHON.replace("12", "13")),
-        ]
-        return {pruned(own, python=text, python_path=path).essence for text, path in pythons}
-
-    assert len(keys("int x;")) == 1
-    assert len(keys("Object x;")) == 2
-
-
-def test_a_header_that_comes_twice_does_not_change_the_key():
-    stub = "struct _object; using PyObject = _object;\n"
-    assert pruned("PyObject* x;", stub).essence == pruned("PyObject* x;", stub * 2).essence
+def test_code_keeps_its_line():
+    assert f'# 1 "{TORCH}" 1\n\n\n  void kept();' in pruned(
+        "int x = kept();", "void gone();\n\n  void kept();"
+    )
 
 
 def test_a_device_pass_loses_only_the_bodies_of_plain_host_functions():
@@ -179,38 +171,26 @@ def test_a_device_pass_loses_only_the_bodies_of_plain_host_functions():
 
 
 @pytest.mark.parametrize(
-    ("function", "bound", "stays"),
-    [
-        ("void run(int n) { kernel<float><<<n, 1>>>(); }", "&run", False),
-        ("template <class T> void run() { kernel<T><<<1, 1>>>(); }", "&run<float>", True),
-        ("static void run() { kernel<float><<<1, 1>>>(); }", "&run", True),
-        ("namespace { void run() { kernel<float><<<1, 1>>>(); } }", "&run", True),
-        ("template <class T> struct Box {}; void run(Box<int>) {}", "&run", True),
-        ("void run(thrust::device_vector<int>) {}", "&run", True),
-        ("", "[] { launch(1); }", True),
-    ],
-)
-def test_bindings_leave_a_device_pass_only_if_they_can_instantiate_no_kernel(function, bound, stays):
-    own = f'{function} void pybind11_init_x(module_& m) {{ m.def("run", {bound}); }}'
-    assert ("m.def" in code(own, device=True)) == stays
-    assert "m.def" in code(own)
-
-
-@pytest.mark.parametrize(
     ("line", "header", "way"),
     [
-        ("nvcc -c a.cu --ptxas-options=-v -Xptxas -v", "torch/extension.h", "pruned"),
-        ("nvcc -c a.cu", "torch/library.h", "steps"),
-        ("gcc -c a.cpp -MMD -MF a.d -Werror=format-security", "ATen/ATen.h", "pruned"),
-        ("gcc -c a.cpp", "ATen/core/Tensor.h", "plain"),
-        ("gcc -c a.cpp -Werror", "torch/extension.h", "plain"),
-        ("gcc -c a.cpp -MD", "torch/extension.h", "plain"),
-        ("gcc -c a.cpp @flags", "torch/extension.h", "plain"),
-        ("nvcc -c a.cu -Xcompiler -O2,-fkeep-inline-functions", "torch/extension.h", "plain"),
-        ("nvcc -c a.cu -G", "torch/extension.h", "plain"),
-        ("nvcc -c a.cu -rdc=true", "torch/extension.h", "plain"),
+        ("nvcc -c a.cu --ptxas-options=-v -Xptxas -v", TORCH, "pruned"),
+        ("nvcc -c a.cu", OTHER, "steps"),
+        ("gcc -c a.cpp -MMD -MF a.d -Werror=format-security", TORCH, "pruned"),
+        ("gcc -c a.cpp", OTHER, "plain"),
+        ("gcc -c a.cpp -Werror", TORCH, "plain"),
+        ("nvcc -c a.cu -Xcompiler -O2,-fkeep-inline-functions", TORCH, "plain"),
+        ("nvcc -c a.cu -G", TORCH, "plain"),
+        ("nvcc -c a.cu -rdc=true", TORCH, "plain"),
+        ("gcc -c a.cpp @flags", TORCH, "uncached"),
+        ("gcc -c a.cpp -fprofile-use", TORCH, "uncached"),
+        ("gcc -c a.cpp b.cpp", TORCH, "uncached"),
+        ("nvcc -c a.cu --keep", TORCH, "uncached"),
+        ("nvcc -shared a.cu", TORCH, "uncached"),
     ],
 )
 def test_in_doubt_a_file_is_compiled_plainly(line, header, way):
-    command = line.split()
-    assert ways.choose(command, command[2], [header], command[0]) == way
+    config, command = {"fast": True, "torch_headers": ["/t/include"]}, [*line.split(), "-o", "a.o"]
+    steps = SimpleNamespace(
+        config=config, included={header}, own_files={}, later=[], reads_unseen_files=False
+    )
+    assert ways.choose(command, command[0], steps) == way

@@ -4,7 +4,8 @@ import pytest
 
 from support import artifacts as tiny
 from torchkiln.index.describe import describe
-from torchkiln.pipeline import build_cache
+from torchkiln.pipeline import stages
+from torchkiln.pipeline.result import Built
 
 
 @pytest.fixture
@@ -12,9 +13,9 @@ def mock_compiler(tmp_path, monkeypatch):
     """`build` makes a tiny wheel that depends on the source alone. Its smoke test has the outcome `smoke`."""
     mock = SimpleNamespace(smoke="passed", runs=0)
 
-    def obtain(job, *_, rebuild):
+    def build(job, *_):
         file = tiny.wheel(tmp_path / "built", str(job.cell.variant), "2.11.0", body=f"# {job.source.sha256}")
-        return build_cache.CachedBuild(describe(file), (), (), "", (), ()), True
+        return Built(describe(file), (), (), "", ())
 
     def smoke_test(job, *_):
         mock.runs += 1
@@ -23,7 +24,6 @@ def mock_compiler(tmp_path, monkeypatch):
     monkeypatch.setattr(
         "torchkiln.builders.select.plan", lambda *_: SimpleNamespace(substitutions=(), builder="")
     )
-    monkeypatch.setattr(build_cache, "find", lambda *_: None)
-    monkeypatch.setattr(build_cache, "obtain", obtain)
+    monkeypatch.setattr(stages, "build", build)
     monkeypatch.setattr("torchkiln.testing.smoke.smoke_test", smoke_test)
     return mock

@@ -40,9 +40,9 @@ def write(path, text=""):
     Path(path).write_bytes(text.encode())
 
 
-def stage(source):
+def stage(source, **options):
     write("recipe.toml", f'name = "x"\n[source]\n{source}')
-    with staged(find_recipes(["recipe.toml"])[0]) as copy:
+    with staged(find_recipes(["recipe.toml"])[0], **options) as copy:
         return contents(copy.root), copy.sha256
 
 
@@ -97,7 +97,7 @@ def test_an_absolute_link_within_the_source_leads_into_the_copy():
 
 def test_an_sdist_keeps_its_file_list_and_loses_stale_builds():
     sdist("x.tar.gz", ["setup.py", "x.egg-info/SOURCES.txt", "build/lib.linux/x.py", "x/_C.so"])
-    assert sorted(stage('path = "x.tar.gz"')[0]) == ["setup.py", "x.egg-info/SOURCES.txt"]
+    assert sorted(stage('path = "x.tar.gz"')[0]) == ["setup.py", "x.egg-info/SOURCES.txt", "x/_C.so"]
 
 
 @pytest.mark.parametrize(
@@ -195,11 +195,40 @@ def test_a_folders_hash_covers_what_its_scripts_name(name):
     assert (after != before[1]) == (name in READ)
 
 
-def test_saved_output_is_left_out_unless_a_script_reads_it():
-    write("src/setup.py", "open('change.log')")
-    for name in ("change.log", "build.log", "results.json", "results-logs/a.txt", "x/results.json"):
+def test_a_committed_file_stays_whatever_it_looks_like_but_for_an_old_builds_output():
+    kept = [
+        "setup.py",
+        "build/generate.py",
+        "dist/a.js",
+        "x/.vscode/a",
+        "x/a.cubin",
+        "x/a.orig",
+        "x/lib.a",
+        "a.log",
+    ]
+    old = ["build/lib.linux/x.py", "build/temp.linux/a.o", "out/CMakeCache.txt", "out/a.o", "CMakeFiles/a.o"]
+    for name in (*kept, *old):
         write(f"src/{name}")
-    assert sorted(stage('path = "src"')[0]) == ["change.log", "setup.py", "x/results.json"]
+    commit_all("src")
+    for name in ("build/a.txt", "x/.vscode/b", "x/b.cubin"):
+        write(f"src/{name}")
+    assert sorted(stage('path = "src"')[0]) == sorted(kept)
+
+
+def test_a_folder_that_is_taken_as_it_is_has_what_git_ignores_and_its_neighbours():
+    write("top/src/setup.py")
+    commit("top/src", ".gitignore", "*.pt\ndata/\nenv/\nbuild/\n")
+    for name in ("x/w.pt", "x/_C.so", "data/rows", "env/pyvenv.cfg", "build/lib/x.py", "../shared/a.h"):
+        write(f"top/src/{name}", name)
+    os.truncate("top/src/data/rows", 65 << 20)
+    Path("top/src/x/out.h").symlink_to("../../shared/a.h")
+    with staged(find_recipes(["top/src"])[0], as_is=True) as source:
+        root = copy_for_build(source, Path("copy").resolve())
+    assert sorted(source.files) == [".gitignore", "data", "setup.py", "x/_C.so", "x/out.h", "x/w.pt"]
+    assert (root / "data").is_symlink() and (root / "data/rows").is_file()
+    assert (root / "x/out.h").read_text() == (root / "../shared/a.h").read_text() == "../shared/a.h"
+    assert (root / "x/_C.so").stat().st_mtime < (root / "setup.py").stat().st_mtime
+    assert (root / "setup.py").stat().st_mtime_ns == Path("top/src/setup.py").stat().st_mtime_ns
 
 
 def test_what_git_ignores_is_left_out_unless_it_is_tracked_or_included():
@@ -246,19 +275,6 @@ def test_a_builds_copy_of_a_checkout_is_clean_and_keeps_its_submodules():
         assert git(root, "status", "--porcelain") == ""
         assert git(root, "log", "--format=%H") == git("src", "log", "--format=%H")
     assert len(hashes) == 2
-
-
-def test_a_build_with_nothing_to_do_copies_only_the_tests_and_sees_every_edit():
-    for name in ("setup.py", "tests/test_x.py", "x/a.py"):
-        write(f"src/{name}")
-    write("src/recipe.toml", 'name = "x"\n[test]\nfiles = ["tests"]')
-    [recipe] = find_recipes(["src"])
-    with staged(recipe, whole=False) as outline, staged(recipe) as whole:
-        assert sorted(contents(outline.root)) == ["setup.py", "tests/test_x.py"]
-        assert outline.files == whole.files
-    write("src/x/a.py", "edited")
-    with staged(recipe, whole=False) as edited:
-        assert edited.files != whole.files
 
 
 def patched(before, patch):

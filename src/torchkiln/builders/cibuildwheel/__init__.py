@@ -30,11 +30,6 @@ class ContainerBuild:
     builder: str = "cibuildwheel"
 
     @property
-    def identity(self) -> object:
-        # A build that does not insist may still end up native, and must not answer for one that does.
-        return {**self.toolchain.identity, "image": self.image.id, "insist": self.insist}
-
-    @property
     def substitutions(self) -> tuple[Substitution, ...]:
         return self.toolchain.substitutions
 

@@ -5,15 +5,24 @@ from __future__ import annotations
 import re
 
 GENCODE = ("-gencode", "--generate-code")
-NVCC_COMPILES = {"-c", "--compile", "-dc", "--device-c"}
-DEPENDENCY_FLAGS = {"-MD", "-MMD", "--generate-dependencies-with-compile"}
+OUTPUT = ("-o", "--output-file")
+DEPENDENCY_FLAGS = {
+    *("-MD", "--generate-dependencies-with-compile"),
+    *("-MMD", "--generate-nonsystem-dependencies-with-compile"),
+}
 DEPENDENCY_FILE = ("-MF", "--dependency-output")
-_SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|cu|C|ptx)$")
+DEPENDENCY_TARGET = ("-MT", "-MQ", "--dependency-target-name")
+_TAKES_A_FILE = (*OUTPUT, *DEPENDENCY_FILE, *DEPENDENCY_TARGET, "-include", "--pre-include", "-imacros", "-D")
+_SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|c\+\+|cu|C|ptx)$")
 _NO_LINK = {"-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"}
 
 
+def sources_of(arguments: list[str]) -> list[str]:
+    return [word for word in without(arguments, _TAKES_A_FILE) if _SOURCE.match(word)]
+
+
 def source_of(arguments: list[str]) -> str | None:
-    return next((word for word in arguments if _SOURCE.match(word)), None)
+    return next(iter(sources_of(arguments)), None)
 
 
 def links(arguments: list[str]) -> bool:
@@ -37,8 +46,8 @@ def values(arguments: list[str], options: tuple[str, ...]) -> list[str]:
     return found
 
 
-def last_value(arguments: list[str], option: str) -> str | None:
-    return next(reversed(values(arguments, (option,))), None)
+def last_value(arguments: list[str], options: tuple[str, ...]) -> str | None:
+    return next(reversed(values(arguments, options)), None)
 
 
 def without(arguments: list[str], options: tuple[str, ...]) -> list[str]:

@@ -1,6 +1,6 @@
 """Split preprocessed C++ into declarations, and tell which names each declares.
 
-This is no parser. It knows the common forms, and gives no names for any other, which then always stays.
+This is no parser. It knows the common forms, and takes any other to have an effect, so that it stays.
 """
 
 from __future__ import annotations
@@ -31,12 +31,24 @@ _CLASS = re.compile(
     r"(?:final ?)?(?::(?!:)[^{;]*)?(\{\} ?)?;$"
 )
 _ALIAS = re.compile(r"(?:using|namespace|concept) (\w+) ?=[^;]*;$|using (?!namespace\b)[\w :]*:: ?(\w+) ?;$")
-_RETURNS_A_TAGGED_POINTER = re.compile(r"(?:struct|union) (\w+) ?\*+ ?(\w+) ?@ ?;$")
+# `struct Tag* find();` may be what declares `Tag`.
+_TAG = re.compile(r"\b(?:struct|class|union) (\w+) ?[*&]")
 _LAST_NAME = re.compile(r"[\w :~`*&]*\b(\w+) ?[~`]? ?$")
 _DECLARATOR = re.compile(r"\$(\w+)\$|\b(\w+) ?(?=[,;\[@]|\{\})")
-_LEAVES_NO_CODE = re.compile(r"\b(?:inline|__inline|__inline__|static|constexpr|consteval)\b|template ?~")
+_INLINE = re.compile(r"\b(?:inline|__inline|__inline__|constexpr|consteval)\b")
+_INLINE_DATA_MEMBER = re.compile(
+    r"\b(?:static(?:\s+const)?\s+inline|inline(?:\s+const)?\s+static)\b(?!\s+constexpr)"
+    r"(?:<[^;{}<>(]*\([^;{}<>]*>|decltype\s*\([^;{}()]*\)|[^(;={])*[;={]"
+)
+# The first parentheses that are no attribute's hold nothing, or a type and a name.
+_HAS_PARAMETERS = re.compile(
+    r"^[^(]*(?:\(\(.*\)\) [^(]*)?\( ?(?:\)|void ?\)|(?!new )[\w:]+(?:<.*>)?(?: |[*&] | [*&])[a-zA-Z_])"
+)
+_PLAIN_CONSTANT = re.compile(r"(?:static )?const (?:char|bool|double|float|u?int\w*)\b[ *]*\w+ ?=[^@$,+]*;$")
 _FIRST_ARGUMENT = re.compile(r"template ?<([^<>]*)> ?(?:struct|class) [^<{]*< ?(?:\w*::)*(\w+) ?[<,>]")
 _MEMBER = re.compile(r"[^@=]*?\b(\w+) ?[~`]? ?:: ?(?:\w+ ?[~`]? ?@|operator\b)")
+_OWNER = re.compile(r"[^@=]*?(\w+) ?~(?: ?:: ?\w+)+ ?[@=\[{;]")
+_FRIEND_WITH_A_BODY = re.compile(r"\bfriend\b[^;{}]*\{")
 _KEYWORDS = {"void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "const"}
 
 
@@ -48,9 +60,16 @@ class Span(NamedTuple):
 
 
 class Declared(NamedTuple):
-    names: tuple[str, ...] = ()  # none: it may matter even where nothing names it
+    names: tuple[str, ...] = ()  # none: lookup may find it where no name is spelled, as with an operator
     kind: str = ""  # "class" (its definition), "forward" (its name alone), "alias", "namespace" or none
     needs: str = ""  # it is of no use without this class: a member's own, or B in `struct S<a::B>`
+    has_effect: bool = False  # it may leave code, data or an initializer, although nothing uses it
+    spreads: tuple[
+        str, ...
+    ] = ()  # templates with a variable, whose initializer runs once any code names them
+
+
+_HAS_EFFECT = Declared(has_effect=True)
 
 
 def code_only(text: str) -> str:
@@ -127,59 +146,88 @@ def _without_groups(outline: str) -> str:
 
 
 def declared(outline: str, code: str) -> Declared:
-    short = _without_groups(outline)
+    """Tell what one declaration declares. `code` is its whole text, with the bodies."""
+    found = _classified(outline, code)
+    return found._replace(names=(*found.names, *_TAG.findall(outline))) if found.names else found
+
+
+def _classified(outline: str, code: str) -> Declared:
+    short = re.sub(r'^extern (?:template |" " ?)', "extern ", _without_groups(outline))
+    rest = _TEMPLATE.sub("", short, 1)
+    is_template = bool(re.search(r"template ?~", short[: len(short) - len(rest)]))
+    is_type = re.match(r"typedef |using \w+ ?=", rest)
+    # A variable of the type just defined, two declarations taken for one, or an explicit instantiation.
+    if (not is_type and re.search(r"\} ?[\w\[]", rest)) or re.match(r"template \w", short):
+        return _HAS_EFFECT
     if re.match(r"(?:typedef )?enum\b", short):
         enumerators = () if re.match(r"enum (?:class|struct)\b", short) else re.findall(r"[{,]\s*(\w+)", code)
         names = {*enumerators, *re.findall(r"\w+", re.sub(r":[^{]*", "", short))}
         return Declared(tuple(names - {"typedef", "enum", "class", "struct"}))
-    if re.match(r"static_assert|template \w", short):
-        return Declared()
-    short = re.sub(r'^extern (?:template |" " ?)', "extern ", short)
-    rest = _TEMPLATE.sub("", short, 1)
-    is_type = re.match(r"typedef |using \w+ ?=", rest)
-    if not is_type and re.search(r"\} ?[\w\[]", rest):  # perhaps two declarations
+    if re.match(r"static_assert|using namespace |;$", short):
         return Declared()
     found = _CLASS.match(rest)
-    if found and found[2]:
-        first = _FIRST_ARGUMENT.match(outline)
-        is_deduced = (
-            first and first[2] not in re.findall(r"\w+", first[1]) and not re.search(r"> ?::", outline)
-        )
-        return Declared((found[1],), needs=first[2] if first and is_deduced else "")
     if found:
-        return Declared((found[1],), "class" if found[3] else "forward")
-    member = _MEMBER.match(rest) if "::" in rest and rest[-1] == "}" else None
-    needs = member[1] if member else ""
-    if "<" in short or ">" in short or "operator" in short:
-        return Declared(needs=needs)
+        if _INLINE_DATA_MEMBER.search(code):
+            return Declared((found[1],), spreads=(found[1],)) if is_template else _HAS_EFFECT
+        # A friend that is defined here may be declared elsewhere, and called without this class.
+        friends = _FRIEND_WITH_A_BODY.findall(code) if "friend" in code else ()
+        return _class(found, outline) if all(found[1] in friend for friend in friends) else Declared()
     kind = "alias" if is_type else "namespace" if rest.startswith("namespace ") else ""
-    return Declared(_names(short, rest), kind, needs)
+    if not (is_template or kind or _is_idle(rest, outline)):
+        return _HAS_EFFECT
+    if is_template and not kind and _is_variable(rest, outline):
+        owner = _OWNER.match(rest)
+        return Declared(spreads=(owner[1],) if owner else _names(rest))
+    member = _MEMBER.match(rest) if "::" in rest and rest[-1] == "}" else None
+    is_unnamed = re.search(r"[<>]|\boperator\b", short)
+    return Declared(() if is_unnamed else _names(rest), kind, member[1] if member else "")
 
 
-def _names(short: str, rest: str) -> tuple[str, ...]:
-    """`rest` is `short` without its `template <...>`."""
+def _class(found: re.Match[str], outline: str) -> Declared:
+    name, arguments, body = found.groups()
+    if not arguments:
+        return Declared((name,), "class" if body else "forward")
+    first = _FIRST_ARGUMENT.match(outline)
+    is_deduced = first and first[2] not in re.findall(r"\w+", first[1]) and not re.search(r"> ?::", outline)
+    return Declared((name,), needs=first[2] if first and is_deduced else "")
+
+
+def _is_variable(rest: str, outline: str) -> bool:
+    """Of a template. A member function cannot be declared outside its class, only defined."""
+    if rest.endswith(("}", "= default;", "= delete;")) or re.search(
+        r"\b(?:operator|constexpr|concept)\b", rest
+    ):
+        return False
+    is_member = re.match(r"[^@]*[~`] ?:: ?\w+ ?@ ?;$", rest)
+    return bool(is_member) or not _is_idle(rest, outline)
+
+
+def _is_idle(rest: str, outline: str) -> bool:
+    """Tell whether a function or variable that is no template leaves nothing in the object unless used."""
+    rest = re.sub(r"\boperator(?: ?@| ?[^\w@ ]+)", "operator", rest)
+    head = re.split(r"[@=\[{;]", rest, maxsplit=1)[0]
+    if rest.startswith("using ") or re.search(r"\bconstexpr\b", head):
+        return True
+    if rest.startswith("extern ") and not re.search(r"[={]", rest):
+        return True
+    if rest[len(head) :][:1] != "@":
+        return bool(_PLAIN_CONSTANT.match(rest))
+    if rest.endswith(("}", "= delete;")):
+        return rest[-1] == ";" or bool(_INLINE.search(head))
+    # `static T x(1);` is a variable. Without one of these words, a header could not define one.
+    return not re.search(r"\b(?:static|inline|const\b[^*&]*$)", head) or bool(_HAS_PARAMETERS.search(outline))
+
+
+def _names(rest: str) -> tuple[str, ...]:
+    """`rest` is an outline without its groups and its `template <...>`."""
     if rest.startswith(("typedef ", "extern ")) and "=" not in rest and rest[-1] == ";":
         names = {pointer or plain for pointer, plain in _DECLARATOR.findall(rest)} - {"struct", "union"}
         return tuple(names) if names.isdisjoint(_KEYWORDS) else ()
-    prototype = _RETURNS_A_TAGGED_POINTER.match(rest)
-    if prototype:  # which may also be what declares the tag
-        return prototype.groups()
     alias = _ALIAS.match(rest)
     if alias:
         return (alias[1] or alias[2],)
-    head = re.split(r"[@=\[{;]", rest, maxsplit=1)[0]
-    name = _LAST_NAME.match(head)
+    name = _LAST_NAME.match(re.split(r"[@=\[{;]", rest, maxsplit=1)[0])
     if not name or name[1] in _KEYWORDS or re.match(r"(?:using|struct|class|union|enum)\b", rest):
         return ()
-    if rest[len(head) :][:1] != "@":
-        is_idle = "," not in rest and bool(re.search(r"\bconstexpr\b|template ?~", short) or _is_plain(head))
-    elif "{" in rest:
-        is_idle = bool(_LEAVES_NO_CODE.search(short))
-    else:  # `static T x(1);` is a variable, and `f(), g();` has two names
-        is_idle = "," not in rest and ("inline " in rest or not re.search(r"\bstatic\b", rest))
-    return (name[1],) if is_idle else ()
-
-
-def _is_plain(head: str) -> bool:
-    """A constant of a built-in type."""
-    return bool(re.match(r"(?:static )?const (?:char|bool|double|float|u?int\w*)\b[ *]*\w+ ?$", head))
+    # `f(), g();` has two names.
+    return () if "," in rest and rest[-1] == ";" else (name[1],)

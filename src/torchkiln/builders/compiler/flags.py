@@ -12,19 +12,34 @@ from torchkiln.builders.compiler import archs
 from torchkiln.builders.compiler.arguments import links, source_of, without
 
 NATIVE = re.compile(r"-m(?:arch|tune|cpu)=native\b")
+_RESPONSE_FILE = re.compile(r"(?:@|--options-file=|-optf=)(.+)")
+_NAMES_A_FILE = (["--options-file"], ["-optf"])
 _NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
 
 def expanded(arguments: list[str], kind: str) -> list[str]:
-    """With the flags of a response file or of nvcc's variables, where they hold one that must change."""
-    words = []
+    """Add the flags of response files and of nvcc's variables, since some of them may have to change."""
+    words: list[str] = []
     for word in arguments:
-        text = Path(word[1:]).read_text("latin-1") if word[:1] == "@" and Path(word[1:]).is_file() else ""
-        words += shlex.split(text) if NATIVE.search(text) else [word]
-    if kind == "nvcc" and any("native" in os.environ.get(name, "") for name in _NVCC_VARIABLES):
-        before, after = (shlex.split(os.environ.pop(name, "")) for name in _NVCC_VARIABLES)
+        named = _RESPONSE_FILE.fullmatch(f"{words[-1]}={word}" if words[-1:] in _NAMES_A_FILE else word)
+        text = os.fsdecode(Path(named[1]).read_bytes()) if named and Path(named[1]).is_file() else None
+        # Compilers differ from the shell in what a backslash means.
+        if text is None or ("\\" in text and not NATIVE.search(text)):
+            words.append(word)
+        else:
+            words = [*(words[:-1] if words[-1:] in _NAMES_A_FILE else words), *shlex.split(text)]
+    if kind == "nvcc":
+        before, after = (_split_variable(name) for name in _NVCC_VARIABLES)
         return [*before, *words, *after]
     return words
+
+
+def _split_variable(name: str) -> list[str]:
+    """Take a variable's flags from nvcc, unless it has quotes, which nvcc reads in its own way."""
+    text = os.environ.get(name, "")
+    if re.search(r"[\\\"']", text) and "native" not in text:
+        return []
+    return shlex.split(os.environ.pop(name, ""))
 
 
 def without_native(config: dict[str, Any], arguments: list[str]) -> list[str]:
@@ -44,7 +59,7 @@ def for_gcc(config: dict[str, Any], arguments: list[str]) -> list[str]:
 
 
 def for_nvcc(config: dict[str, Any], arguments: list[str], detected: str | None) -> archs.NvccCall:
-    # nvcc then finds the cell's gcc on PATH, and ccache sees no path of this build.
+    # nvcc then finds the cell's gcc on PATH.
     arguments = without(arguments, ("-ccbin", "--compiler-bindir")) + config["nvcc_flags"]
     source = source_of(arguments) or ""
     has_archs = any(

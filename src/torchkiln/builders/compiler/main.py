@@ -13,134 +13,117 @@ import time
 from pathlib import Path
 from typing import Any
 
-from torchkiln.builders.compiler import ccache, flags, pool, timings, ways
-from torchkiln.builders.compiler.arguments import NVCC_COMPILES, attached, last_value, links, source_of
-from torchkiln.builders.compiler.inputs import Inputs, Reads
+from torchkiln.builders.compiler import flags
+from torchkiln.builders.compiler.arguments import (
+    DEPENDENCY_FILE,
+    OUTPUT,
+    attached,
+    last_value,
+    links,
+    source_of,
+)
+from torchkiln.builders.compiler.folders import Folders
+from torchkiln.builders.compiler.toolkits import Toolkits
 
 _NESTED = "TORCHKILN_INSIDE_SHIM"
+_CPU_FLAG = re.compile(r"(?<![^\s,='\"])-m(?!axrreg|inblocks|axntid)[a-z][\w.=-]*")
+_ONLY_PREPROCESSES = {"-E", "-M", "-MM", "--preprocess", "--generate-dependencies"}
+_MAKES_NO_PROGRAM = re.compile(
+    r"(?<!\S)--?(shared|r|dc|dlink|device-c|device-link|compile|lib|ptx|cubin|fatbin)\b"
+)
 
 
 def main() -> int:
     config, program = json.loads(Path(sys.argv[1]).read_text()), sys.argv[2]
-    if program == "fast":
-        from torchkiln.builders.compiler import fast
-
-        return _exit_status(fast.main(config, sys.argv[3:]))
-    nested = _NESTED in os.environ
+    config["file"] = sys.argv[1]
+    is_nested = _NESTED in os.environ
     os.environ[_NESTED] = "1"
     kind = "nvcc" if program == "nvcc" else "gcc"
     given = flags.expanded(sys.argv[3:], kind)
-    call: dict[str, Any] = {"native": sorted(set(flags.NATIVE.findall(" ".join(given))))}
-    given = flags.without_native(config, given)
+    call: dict[str, Any] = {"compiler": kind, "native": sorted(set(flags.NATIVE.findall(" ".join(given))))}
+    given, call["named_a_toolkit"] = Toolkits(config).redirect(flags.without_native(config, given))
     if kind == "nvcc":
         detected = config["gpu"] if Path(config["asked"], "gpu").exists() else None
         arguments, call["adjustment"], call["hard_coded"] = flags.for_nvcc(config, given, detected)
     else:
         arguments = flags.for_gcc(config, given)
-    command, source = [config["programs"][program], *arguments], source_of(given)
-    if nested:
-        status = subprocess.call(command)
-    else:
-        inputs = Inputs(config, given)
-        call["reads"] = inputs.of_compile(source) if source else inputs.of_link()
-        if source and _is_the_projects(source, given):
-            call.update(_describe(config, source, arguments, inputs.reads, kind))
-            if config["expected"] is not None and call["signature"] not in config["expected"]:
-                print(f"{source}:1: error: it is compiled with other macros or headers, or only then")
-                return 1
-        has_list = any(re.match(r"-M|--generate-.*dependencies|-Wp,-M", word) for word in given)
-        # For nvcc the list costs a pass of its own.
-        if source and "-c" in given and not has_list and (kind == "gcc" or inputs.has_computed_include):
-            command += ["-MD", "-MF", f"{config['calls']}/{os.urandom(8).hex()}.d"]
-        if source and "signature" in call and "-c" in given:
-            if ways.is_of_another_part(config, given, source, kind):
-                return _leave_empty(config, given)
-            call["way"] = ways.choose(command, source, inputs.included, kind) if config["fast"] else "plain"
-        status = _compile(config, command, source, kind, call) if source else subprocess.call(command)
-        if status and config["part"] and not source and Path(config["asked"], "left-out").exists():
-            return _leave_empty(config, given)
-        inputs.add_reported(command)
-        _write(Path(config["calls"], os.urandom(8).hex()), call)
-    output = Path(last_value(given, "-o") or "a.out")
+    command = [config["programs"][program], *arguments]
+    status = subprocess.call(command) if is_nested else _run_for_the_project(config, command, given, call)
+    output = Path(last_value(given, OUTPUT) or "a.out")
     if kind == "gcc" and links(given) and status == 0 and output.is_file():
         # This copy later proves where a library came from.
-        shutil.copyfile(output, Path(config["linked"], os.urandom(8).hex()))
-    return _exit_status(status)
-
-
-def _exit_status(status: int) -> int:
+        shutil.copyfile(output, Path(config["linked"], f"{os.urandom(8).hex()}-{output.name}"))
     return status if status >= 0 else 128 - status
+
+
+def _run_for_the_project(
+    config: dict[str, Any], command: list[str], given: list[str], call: dict[str, Any]
+) -> int:
+    # Not at the top, since nvcc calls gcc several times for each file, and those calls need none of it.
+    from torchkiln.builders.compiler import compiling, ways
+
+    source, kind, output = source_of(given), call["compiler"], last_value(given, OUTPUT)
+    call.update(
+        source=source and os.path.realpath(source),
+        output=output and os.path.realpath(output),
+        is_trial=_is_trial(config, source or output or "a.out", given),
+        makes_a_program=links(given) and not _MAKES_NO_PROGRAM.search(" ".join(given)),
+        by_build_tool="MAKELEVEL" in os.environ or ".dir/" in (output or ""),
+        cpu_flags=_CPU_FLAG.findall(" ".join(command[1:])),
+        reads=_libraries_read(config, given) if links(given) else {},
+    )
+    nvcc = Toolkits(config).foreign_nvcc()
+    if nvcc:
+        call.update(source=nvcc, is_trial=False)
+        status = compiling.refuse(call, f"{nvcc}:1: error: it is of another CUDA toolkit than this build's")
+    elif source and _ONLY_PREPROCESSES.isdisjoint(given):
+        if "-c" in given and not call["is_trial"] and ways.is_of_another_part(config, given, source, kind):
+            return _leave_empty(config, given)
+        status = compiling.Compilation(config, command, kind, call).run()
+    else:
+        status = compiling.run_noting_messages(command, call)
+        if status and config["part"] and Path(config["asked"], "left-out").exists():
+            return _leave_empty(config, given)
+    call.update(failed=status != 0, said=call.get("said", "") if status else "", ended=time.time())
+    call["target"] = [call["source"], call["output"], *(word for word in given if "EXTENSION_NAME=" in word)]
+    compiling.write_report(Path(config["calls"], os.urandom(8).hex()), call)
+    return status
 
 
 def _leave_empty(config: dict[str, Any], arguments: list[str]) -> int:
     """For another part's file, or a link that needs one, so that the build goes on to this part's files."""
     Path(config["asked"], "left-out").touch()
-    output = last_value(arguments, "-o") or Path(source_of(arguments) or "a").stem + ".o"
-    listing = last_value(arguments, "-MF") or last_value(arguments, "--dependency-output")
+    output = last_value(arguments, OUTPUT) or Path(source_of(arguments) or "a").stem + ".o"
+    listing = last_value(arguments, DEPENDENCY_FILE)
     if listing:
         Path(listing).write_text(f"{output}:\n")
     return subprocess.call([config["programs"]["gcc"], "-c", "-x", "c", os.devnull, "-o", output])
 
 
-def _is_the_projects(source: str, arguments: list[str]) -> bool:
-    """As against a small program by which a build tool tries the compiler."""
-    is_trial = re.search(r"/CMakeFiles/|/meson-private/|/tmp\w*/|/conftest\.", f"/{os.path.relpath(source)}")
+def _is_trial(config: dict[str, Any], file: str, arguments: list[str]) -> bool:
+    """Tell whether this is a small program by which a build tool tries the compiler."""
+    name = os.path.realpath(file)
+    # Outside the build's own folders, a path such as /tmp/library/a.cpp says nothing.
+    folder = next((one for one in (config["source"], config["work"]) if name.startswith(f"{one}/")), name)
+    is_named_so = re.search(r"/CMakeFiles/|/meson-private/|/tmp\w*/|/conftest\b", name[len(folder) :])
     in_trial = re.search(r"/CMakeFiles/(CMake(Tmp|Scratch)|[\d.]+/)", f"{Path.cwd()}/")
-    return not is_trial and not in_trial and "-E" not in arguments
+    return bool(is_named_so or in_trial or not _ONLY_PREPROCESSES.isdisjoint(arguments))
 
 
-def _describe(
-    config: dict[str, Any], source: str, arguments: list[str], reads: Reads, kind: str
-) -> dict[str, Any]:
-    macros = [
-        macro.replace(config["work"], "") for macro in attached(arguments, "-D") + attached(arguments, "-U")
+def _libraries_read(config: dict[str, Any], arguments: list[str]) -> dict[str, str]:
+    """Hash what a link takes code from, apart from the toolchain's files and the objects just compiled."""
+    folders = [*attached(arguments, "-L"), *filter(None, os.environ.get("LIBRARY_PATH", "").split(":"))]
+    names = [word.rpartition("=")[2] for word in arguments if not word.endswith(".o")]
+    names += [
+        f"{one}/lib{name}.{kind}"
+        for name in attached(arguments, "-l")
+        for one in folders
+        for kind in ("so", "a")
     ]
-    facts = [Path(source).name, sorted(macros), sorted(filter(None, reads.values()))]
-    cpu_flags = re.findall(r"(?<![^\s,='\"])-m(?!axrreg|inblocks|axntid)[a-z][\w.=-]*", " ".join(arguments))
+    source, toolchain = Folders([config["source"]]), Folders(config["toolchain"])
+    files = {os.path.realpath(name) for name in filter(os.path.isfile, names)}
     return {
-        "signature": hashlib.sha256(json.dumps(facts).encode()).hexdigest(),
-        "cpu_flags": cpu_flags,
-        "compiler": kind,
+        file: hashlib.sha256(Path(file).read_bytes()).hexdigest()
+        for file in files - {os.path.realpath(last_value(arguments, OUTPUT) or "")}
+        if source.hold(file) or not toolchain.hold(file)
     }
-
-
-def _compile(config: dict[str, Any], command: list[str], source: str, kind: str, call: dict[str, Any]) -> int:
-    cacheable = bool(config["ccache"]) and not NVCC_COMPILES.isdisjoint(command)
-    identity = config["identities"][kind] + ccache.unseen_inputs(command, call["reads"], kind)
-    statistics = Path(config["compiles"], os.urandom(8).hex())
-    state = Path(config["progress"], statistics.name)
-    facts = {"folder": str(Path.cwd()), "counts": "signature" in call}
-    _write(state, {**facts, "state": "twin"})
-    held = [ccache.wait_for_twin(config, identity, command)] if cacheable else []
-    _write(state, {**facts, "state": "slot"})
-    held += pool.wait_for_room(config["pool"], config["pool"]["costs"][kind])
-    _write(state, {**facts, "state": "running"})
-    variables = dict(os.environ, CCACHE_STATSLOG=str(statistics), CCACHE_COMPILERCHECK=identity)
-    report = statistics.with_suffix(".way")
-    if call.get("way", "plain") != "plain":
-        variables["CCACHE_COMPILERCHECK"] += config["identities"]["steps"]
-        variables.update(
-            CCACHE_PREFIX=config["fast"], TORCHKILN_FAST_WAY=call["way"], TORCHKILN_FAST_REPORT=str(report)
-        )
-    started = time.monotonic()
-    status = subprocess.call([config["ccache"], *command] if cacheable else command, env=variables)
-    seconds = time.monotonic() - started
-    cached = statistics.exists() and "_cache_hit" in statistics.read_text()
-    way, _, reason = (report.read_text() if report.exists() else "plain").partition(" ")
-    cached = cached or way == "cached"
-    entry = {"source": Path(source).name, "seconds": seconds, "cached": cached, "pruned": way == "pruned"}
-    entry["why_plain"] = reason
-    if config["weigh_headers"] and status == 0 and cacheable and not cached:
-        text = timings.preprocessed(command)
-        entry["header"], entry["header_share"] = timings.heaviest_header(text, config["source"])
-    _write(statistics, entry)
-    _write(state, {**facts, "state": "done"})
-    for file in held:
-        file.close()
-    return status
-
-
-def _write(stem: Path, value: object) -> None:
-    """By rename, since torchkiln reads these while the build runs."""
-    stem.with_suffix(".partial").write_text(json.dumps(value))
-    stem.with_suffix(".partial").replace(stem.with_suffix(".json"))

@@ -1,90 +1,70 @@
-"""A preprocessed file as a list of declarations, each with the place that it came from."""
+"""Read a preprocessed file as stretches of text, each either torch's own or not to be touched."""
 
 from __future__ import annotations
 
-import bisect
 import os
 import re
-from typing import Callable, Iterator
+from typing import Iterator
 
 from torchkiln.builders.compiler import declarations
-from torchkiln.builders.compiler.declarations import Declared, Span
+from torchkiln.builders.compiler.declarations import Span
+from torchkiln.builders.compiler.folders import Folders
 
-# Where code comes from: the headers of torch, of Python and pybind11, of gcc, of CUDA, or any other file.
-# The last two are never pruned.
-TORCH, PYTHON, SYSTEM, TOOLKIT, OWN = range(5)
-_FOLDERS = {
-    PYTHON: re.compile(r"/include/(?:python3[^/]*|pybind11)/"),
-    TORCH: re.compile(r"/include/(?:ATen|c10|caffe2|torch)/"),
-    SYSTEM: re.compile(r"/lib/gcc/|/sysroot/|/include/c\+\+/"),
-    TOOLKIT: re.compile(r"/targets/[^/]+/include/|/nvidia/\w+/include/|/(?:cuda|nvcc)[^/]*/include/"),
-}
-
-# gcc calls these functions of its own accord, and their declarations can rename or vectorize the call.
-_BUILT_IN = re.compile(r"/usr/include/(?:bits/)?(?:c?math|string|stdlib|stdio|complex|fenv)[\w-]*\.h$")
-_CHANGES_FILE = re.compile(r'\n# (?=\d+ "[^\n]*" [12])')
-_MARKER = re.compile(r'\n# (\d+) "([^\n]*)"([ \d]*)(?![^\n])')
-_DIRECTIVE = re.compile(r"\n#(?! \d)[^\n]*")
+# The preprocessor writes 1 where it enters a file, and 2 where it returns to one. `#line` gives neither.
+_CHANGES_FILE = re.compile(r'\n# \d+ "([^\n]*)" ([12])\b')
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _QUALIFIER_BACKWARDS = re.compile(r"::\s*(\w+)")
 _NAMES_A_NAMESPACE = re.compile(r"namespace\s[^;{]*;")
-# Such code makes kernels or device variables, whether or not anything calls it.
-_DEVICE_CODE = re.compile(r"<<<|\(\((?:global|constant|managed|used|constructor)\)\)|thrust\s*::|cub\s*::")
+_FRIEND_CLASS = re.compile(r"friend\s+(?:class|struct)\s+(\w+)::(\w+)\s*;")
+# These hold for a region. Any other pragma may belong to the declaration after it, or name one.
+POSITIONAL_DIRECTIVE = re.compile(
+    r"# \d|#pragma (?:once|pack|(?:nv_)?diag"
+    r"|GCC (?:diagnostic|system_header|visibility|push_options|pop_options|target|optimize))"
+)
+_DIRECTIVE = re.compile(r"\n(#(?! \d)[^\n]*)")
 _BODY_MATTERS = re.compile(r"template|constexpr|consteval|auto\b|\(\(device\)\)")
-_NO_BODY = "{ throw 0; }"  # nvcc refuses this in device code, should a function turn out to be such
-_LAST_COLUMN = 200  # beyond it, a line is a macro's expansion
 
 
 class Unreadable(Exception):
     pass
 
 
-class Form:
-    """The text of a declaration as a pass gets it, and what that text refers to."""
+class Spelled:
+    """The names and namespaces that some code spells."""
 
-    def __init__(self, text: str, code: str) -> None:
-        self.text, self.code = text, code
-        self.words = frozenset(_WORD.findall(code.replace("__builtin_", " ")))
-        qualifiers = {name[::-1] for name in _QUALIFIER_BACKWARDS.findall(code[::-1])}
+    def __init__(self, code: str) -> None:
+        self.friends: list[tuple[str, str]] = _FRIEND_CLASS.findall(code) if "friend" in code else []
+        code = _FRIEND_CLASS.sub("", code) if self.friends else code
+        self.words = frozenset(_WORD.findall(code))
+        qualifiers = {name[::-1] for name in set(_QUALIFIER_BACKWARDS.findall(code[::-1]))}
         self.namespaces = qualifiers.union(_WORD.findall(" ".join(_NAMES_A_NAMESPACE.findall(code))))
 
 
 class Declaration:
-    __slots__ = ("_begin", "_forms", "_span", "_stretch", "declared", "is_root", "opens", "origin", "outline")
+    """One declaration of torch's. `start` and `end` are offsets into its stretch."""
 
-    def __init__(self, stretch: _Stretch, span: Span) -> None:
-        code = stretch.code[span.start : span.end].lstrip()
-        self._stretch, self._span, self._begin = stretch, span, span.end - len(code)
-        self._forms: dict[bool, Form] = {}
-        self.outline = span.outline
-        self.opens = declarations.namespaces_opened(span.outline)
-        self.origin = stretch.origin(self._begin, span.end)
-        self.is_root = self.origin >= TOOLKIT or (self.origin == TORCH and bool(_DEVICE_CODE.search(code)))
-        self.declared = declarations.declared(span.outline, code) if self.origin != TOOLKIT else Declared()
+    def __init__(self, stretch: Stretch, span: Span) -> None:
+        self.code = stretch.code[span.start : span.end].lstrip()
+        self.start, self.end = span.end - len(self.code), span.end
+        self.declared = declarations.declared(span.outline, self.code)
+        self.follows_a_pragma = bool(stretch.pragmas and _pragmas(stretch.text[span.start : self.start]))
+        self._stretch, self._span = stretch, span
+        self._bodies: list[tuple[int, int]] | None = None
+        self._mentions: dict[bool, Spelled] = {}
 
-    def directives(self, *, inside: bool) -> list[str]:
-        """Those before it, and with `inside` those in it too."""
-        if not self._stretch.has_directives:
-            return []
-        return _DIRECTIVE.findall(
-            self._stretch.text, self._span.start, self._span.end if inside else self._begin
-        )
+    def host_bodies(self) -> list[tuple[int, int]]:
+        """Locate the bodies of its functions that neither device code nor a constant expression can use."""
+        if self._bodies is None:
+            self._bodies = list(_host_bodies(self._stretch.code, self._span))
+        return self._bodies
 
-    def form(self, *, device: bool) -> Form:
-        """A device pass needs no body of torch's host functions. Templates may launch kernels, and stay."""
-        hollow = device and self.origin == TORCH and not self.is_root
-        if hollow not in self._forms:
-            stretch, at = self._stretch, self._begin
-            texts, codes = [], []
-            for start, end in [
-                *(_host_bodies(stretch.code, self._span) if hollow else ()),
-                (self._span.end, 0),
-            ]:
-                texts += [stretch.place(at), _MARKER.sub(_flat, stretch.text[at:start]), _NO_BODY * bool(end)]
-                codes.append(stretch.code[at:start])
-                at = end
-            self._forms[hollow] = Form("".join(texts), " ".join(codes))
-        return self._forms[hollow]
+    def mentions(self, *, without_host_bodies: bool) -> Spelled:
+        if without_host_bodies not in self._mentions:
+            cuts = self.host_bodies() if without_host_bodies else []
+            edges = [self.start, *(edge for cut in cuts for edge in cut), self.end]
+            pieces = (self._stretch.code[start:end] for start, end in zip(edges[::2], edges[1::2]))
+            self._mentions[without_host_bodies] = Spelled(" ".join(pieces))
+        return self._mentions[without_host_bodies]
 
 
 def _host_bodies(code: str, span: Span) -> Iterator[tuple[int, int]]:
@@ -95,87 +75,78 @@ def _host_bodies(code: str, span: Span) -> Iterator[tuple[int, int]]:
         if not declarations.is_function(span.outline):
             for member in declarations.split(code, span.body + 1, close) or ():
                 yield from _host_bodies(code, member)
-    elif span.outline.endswith("}") and not re.search(r"\(\(device\)\)|#", code[span.body : close]):
+    elif span.outline.endswith("}") and "((device))" not in code[span.body : close]:
         yield span.body, close + 1
 
 
-class _Stretch:
+class Stretch:
     """Text between two changes of file, or more if a declaration goes on across them."""
 
-    def __init__(self, text: str, origin_of: Callable[[str], int]) -> None:
-        self.text, self.code = text, declarations.code_only(text)
-        self._markers = list(_MARKER.finditer(text))
-        self._offsets = [marker.start() for marker in self._markers]
-        self._origins = [origin_of(marker[2]) for marker in self._markers]
-        self.has_directives = bool(_DIRECTIVE.search(text))
+    def __init__(self, text: str, *, is_torchs: bool) -> None:
+        self.text, self.code, self.is_torchs = text, declarations.code_only(text), is_torchs
+        self.pragmas = _pragmas(text)
         spans = declarations.split(self.code)
         self.is_whole = spans is not None
-        self.declarations = [Declaration(self, span) for span in spans or ()]
-        self.last_directives: list[str] = _DIRECTIVE.findall(text, spans[-1].end if spans else 0)
-
-    def origin(self, start: int, end: int) -> int:
-        return max(
-            self._origins[bisect.bisect(self._offsets, start) - 1 : bisect.bisect(self._offsets, end - 1)]
-        )
-
-    def place(self, offset: int) -> str:
-        """A line marker and an indent that put code where it was."""
-        marker = self._markers[bisect.bisect(self._offsets, offset) - 1]
-        line = int(marker[1]) + self.text.count("\n", marker.end() + 1, offset)
-        newline = self.text.rfind("\n", max(offset - _LAST_COLUMN, 0), offset)
-        return _flat(marker, line) + "\n" + " " * (offset - newline - 1 if newline >= 0 else 0)
+        self.ends_in_a_pragma = bool(self.pragmas and _pragmas(text[spans[-1].end if spans else 0 :]))
+        self.mentions = Spelled(" ".join(self.pragmas if is_torchs else [self.code, *self.pragmas]))
+        # In order: the namespaces that each `{` opens, None for each `}`, and torch's declarations.
+        self.items: list[tuple[str, ...] | Declaration | None] = []
+        for span in spans or ():
+            opened = declarations.namespaces_opened(span.outline)
+            if opened is not None or span.outline == "}":
+                self.items.append(opened)
+            elif is_torchs:
+                self.items.append(Declaration(self, span))
 
 
-def _flat(marker: re.Match[str], line: int | None = None) -> str:
-    """Without the flags for entering and leaving a file, whose partners may be gone."""
-    flags = "".join(f" {flag}" for flag in marker[3].split() if flag in "34")
-    return f'\n# {marker[1] if line is None else line} "{marker[2]}"{flags}'
+def _pragmas(text: str) -> list[str]:
+    return [line for line in _DIRECTIVE.findall(text) if not POSITIONAL_DIRECTIVE.match(line)]
 
 
 class Reader:
     """Reads the passes of one source. They are nearly the same, so each stretch is looked at once."""
 
-    def __init__(self, project: str) -> None:
-        self._project = project + "/"
-        self._origins: dict[str, int] = {}
-        self._stretches: dict[str, _Stretch] = {}
+    def __init__(self, torch_headers: Folders) -> None:
+        self._torch_headers = torch_headers
+        self._stretches: dict[tuple[str, bool], Stretch] = {}
 
-    def read(self, text: str) -> list[Declaration | str]:
-        """Declarations, and the directives that come before none."""
-        if not _MARKER.match("\n" + text[:5000]):
-            raise Unreadable
-        found: list[Declaration | str] = []
-        waiting = ""
-        for part in _CHANGES_FILE.split("\n" + text):
-            waiting += part if part[:1] == "\n" else f"\n# {part}"
-            if waiting not in self._stretches:
-                self._stretches[waiting] = _Stretch(waiting, self._origin)
-            stretch = self._stretches[waiting]
+    def read(self, text: str) -> list[Stretch]:
+        """Cut the text into stretches, which give it back when they are joined."""
+        found = []
+        waiting, is_torchs = "", True
+        for part, is_part_torchs in self._parts(text):
+            waiting, is_torchs = waiting + part, is_torchs and is_part_torchs
+            if (waiting, is_torchs) not in self._stretches:
+                self._stretches[waiting, is_torchs] = Stretch(waiting, is_torchs=is_torchs)
+            stretch = self._stretches[waiting, is_torchs]
             if stretch.is_whole:
-                found += stretch.declarations
-                found += stretch.last_directives
-                waiting = ""
+                found.append(stretch)
+                waiting, is_torchs = "", True
         if waiting:
             raise Unreadable
         return found
 
-    def origin_of(self, path: str) -> int:
-        folder = path.rpartition("/")[0]
-        if folder not in self._origins:
-            real = os.path.realpath(folder) + "/"
-            known = (origin for origin, pattern in _FOLDERS.items() if pattern.search(real))
-            self._origins[folder] = OWN if real.startswith(self._project) else next(known, OWN)
-        return self._origins[folder]
+    def text_of_others(self, text: str) -> list[str]:
+        """Return all the text that comes from other files than torch's headers."""
+        return [part for part, is_torchs in self._parts(text) if not is_torchs]
 
-    def _origin(self, quoted: str) -> int:
-        origin = self.origin_of(quoted if quoted.isascii() and "\\" not in quoted else _unquoted(quoted))
-        return TOOLKIT if origin == SYSTEM and _BUILT_IN.search(quoted) else origin
+    def _parts(self, text: str) -> Iterator[tuple[str, bool]]:
+        """Yield the text between each two changes of file, and whether that file is torch's."""
+        open_files, start = [False], 0
+        for marker in _CHANGES_FILE.finditer(text):
+            yield text[start : marker.start()], open_files[-1]
+            start = marker.start()
+            if marker[2] == "1":
+                open_files.append(self._torch_headers.hold(_unquoted(marker[1])))
+            elif len(open_files) > 1:
+                open_files.pop()
+        yield text[start:], open_files[-1]
 
 
 def included_files(text: str) -> set[str]:
-    names = set(re.findall(r'\n# \d+ "([^\n<][^\n]*)" 1', text))
+    names = {name for name, change in _CHANGES_FILE.findall(text) if change == "1" and name[:1] != "<"}
     return set(map(_unquoted, names))
 
 
 def _unquoted(name: str) -> str:
-    return os.fsdecode(re.sub(r"\\(.)", r"\1", name).encode("latin-1"))
+    return os.fsdecode((re.sub(r"\\(.)", r"\1", name) if "\\" in name else name).encode("latin-1"))

@@ -1,127 +1,173 @@
-"""What a fast compile of one file has at hand, whether by gcc or by nvcc."""
+"""Split a compiler's call into its steps, and run those that preprocess.
+
+Their output is the text that the other steps compile, so it is what a cache's key is made of.
+"""
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import os
+import re
+import shlex
 import subprocess
-import threading
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
-from torchkiln.builders.compiler import preprocessed, prune
-from torchkiln.builders.compiler.device_passes import Pass
-from torchkiln.builders.compiler.step_cache import StepCache
+from torchkiln.builders.compiler import pool, preprocessed
+from torchkiln.builders.compiler.arguments import (
+    DEPENDENCY_FILE,
+    DEPENDENCY_FLAGS,
+    DEPENDENCY_TARGET,
+    OUTPUT,
+    sources_of,
+    without,
+)
+from torchkiln.builders.compiler.cache import Cache
+from torchkiln.builders.compiler.folders import Folders
 
-_MESSAGES = "messages"
-_OBJECT = "object"
+_SEARCH_PATHS = ("-I", "-isystem", "-iquote", "-idirafter")
+_READS_ANOTHER_FILE = re.compile(r'incbin|\.include\s*\\"|#pragma GCC pch_preprocess')
+# What the code that nvcc generates for the host includes.
+_STUBS_HEADERS = '#define __CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__\n#include "crt/host_runtime.h"\n'
 
 
 class CompilePlainly(Exception):
     """With the reason, for the log."""
 
-    key = ""  # under which to remember that, if the plain compile works
+
+class CompilerStep:
+    def __init__(self, words: list[str], files: list[Path], command: list[str] | None = None) -> None:
+        self.words, self.command = words, command or words
+        self.files = files  # those that it names in the scratch folder; the last is its output
+        self.program = Path(words[0]).name
 
 
 class Steps:
-    def __init__(self, config: dict[str, Any], scratch: Path, *, prunes: bool) -> None:
-        self.config, self.scratch = config, scratch
-        self.cache = StepCache(config, scratch)
-        self.variables = dict(os.environ)
+    def __init__(self, config: dict[str, Any], command: list[str], kind: str, scratch: Path) -> None:
+        self.config, self.scratch, self.cache = config, scratch, Cache(config, scratch)
         self.messages: list[bytes] = []
+        self.passes: list[CompilerStep] = []  # the preprocessor's runs
+        self.later: list[CompilerStep] = []
         self.included: set[str] = set()
-        self.was_cached = False
-        self.reader = preprocessed.Reader(config["source"]) if prunes else None
-        self._one_at_a_time = threading.Lock()
-        self._keys: dict[Path, str] = {}
-        self._postponed: dict[Path, list[str]] = {}
+        self.own_files: dict[str, bytes] = {}  # the content of those files that are not the toolchain's
+        self.reads_unseen_files = False
+        self._command, self._kind = command, kind
+        self._variables = dict(os.environ)
+        self._digests: dict[Path, str] = {}
+        self._own_states: list[object] = []
 
     def run(self, command: list[str]) -> bytes:
         done = subprocess.run(
-            command, env=self.variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
+            command, env=self._variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
         )
         if done.returncode:
-            errors = [line for line in done.stdout.decode(errors="replace").splitlines() if "error" in line]
+            said = done.stdout.decode(errors="replace").splitlines()
+            errors = [line for line in said if "error" in line.lower()]
             raise CompilePlainly(errors[0] if errors else f"a step ended with status {done.returncode}")
         return done.stdout
 
-    def preprocess(self, command: list[str], output: Path, *, device: bool) -> Pass:
-        messages, has_python = self.run(command), True
-        with self._one_at_a_time:
-            essence = text = output.read_bytes().decode("latin-1")
-            if "incbin" in text:
-                raise CompilePlainly("the assembler reads a file")
-            included = preprocessed.included_files(text)
-            if self.reader:
-                try:
-                    text, essence, has_python = prune.pruned(
-                        text[: text.find("\n")], self.reader.read(text), device=device
-                    )
-                except preprocessed.Unreadable as error:
-                    raise CompilePlainly("its braces do not match") from error
-                output.write_bytes(text.encode("latin-1"))
-            return self._take(output, Pass(self.cache.digest(essence), messages, included, has_python))
+    def preprocess(self) -> None:
+        words = without(self._command, (*DEPENDENCY_FILE, *DEPENDENCY_TARGET))
+        words = [word for word in words if word not in {*DEPENDENCY_FLAGS, "-MP"}]
+        if self._kind == "nvcc":
+            self._list_nvccs(words)
+        else:
+            self._list_gccs(words)
+        pool.side_by_side(self.config["pool"], [functools.partial(self._pass, one) for one in self.passes])
+        self._read_own_files()
 
-    def postpone(self, command: list[str], output: Path, known: Pass) -> None:
-        """A device pass whose key is known runs only if a step that reads it has to."""
-        self._take(output, known)
-        self._postponed[output] = command
+    def key(self, way: str) -> str:
+        """Hash all that decides the output: each pass's text, and the words of the later steps."""
+        texts = [self._digests[one.files[-1]] for one in self.passes]
+        words = [(step.program, _flags(step)) for step in self.later]
+        # A plain compile sees what the text has lost, such as columns.
+        return self.cache.key(way, texts, words, self.own_digests(), self.named_files(self.later))
 
-    def catch_up(self, files: list[Path]) -> None:
-        for file in files:
-            if file in self._postponed:
-                self.preprocess(self._postponed.pop(file), file, device=True)
+    def own_digests(self) -> list[str]:
+        texts = (self.cache.without_folders(os.fsdecode(content)) for content in self.own_files.values())
+        return sorted(hashlib.sha256(os.fsencode(text)).hexdigest() for text in texts)
 
-    def _take(self, output: Path, done: Pass) -> Pass:
-        self._keys[output] = done.key
-        self.messages.append(done.messages)
-        self.included |= done.included
-        return done
+    def named_files(self, steps: list[CompilerStep]) -> list[str]:
+        """Hash the files outside the scratch folder that these steps' flags name."""
+        names = sorted({word.rpartition("=")[2] for step in steps for word in _flags(step)})
+        files = [Path(name) for name in filter(os.path.isfile, names) if Path(name).parent != self.scratch]
+        return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
 
-    def run_cached(self, command: list[str], words: list[str], files: list[Path]) -> None:
-        """Of `files`, the step reads those that exist, and writes the others. `words` stand for `command`."""
-        outputs = [file for file in files if file not in self._keys and not file.exists()]
-        inputs = [self._keys.get(file) or self._content_key(file) for file in files if file not in outputs]
-        key = self.cache.key(words, inputs)
-        made = self.cache.get(key)
-        if made is None:
-            self.catch_up(files)
-            made = {_MESSAGES: self.run(command)}
-            made.update((file.name, file.read_bytes()) for file in outputs if file.exists())
-            self.cache.put(key, made)
-        self.messages.append(made.pop(_MESSAGES))
-        for name, content in made.items():
-            (self.scratch / name).write_bytes(content)
+    def own_files_have_changed(self) -> bool:
+        return self._own_states != list(map(_state, self.own_files))
 
-    def make_object(self, output: Path, words: object, make: Callable[[], None]) -> None:
-        """After the last `preprocess`. `words` stand for all that `make` runs."""
-        key = self.cache.key(words, sorted((file.name, key) for file, key in self._keys.items()))
-        made = self.cache.get(key)
-        if made and _OBJECT in made:
-            output.write_bytes(made[_OBJECT])
-            self.messages, self.was_cached = [made[_MESSAGES]], True
-            return
-        if made:
-            raise CompilePlainly(made[_MESSAGES].decode())
+    def _list_gccs(self, words: list[str]) -> None:
+        sources = sources_of(words)
+        for source in sources:
+            self.passes.append(self._pass_for(words, source, source))
+        text = str(self.passes[0].files[-1])
+        self.later = [CompilerStep([text if word in sources else word for word in words], [])]
+
+    def _list_nvccs(self, words: list[str]) -> None:
+        words = [word for word in without(words, ("--threads", "-t")) if not re.fullmatch(r"-t\d+", word)]
+        listing = self.run([*words, "--dryrun", "--keep", "--keep-dir", str(self.scratch)])
+        for text in os.fsdecode(listing).splitlines():
+            variable = re.match(r"#\$ (\w+)=(.*)", text)
+            if variable:
+                self._variables[variable[1]] = variable[2]
+            elif not text.startswith("#$ "):
+                self.messages.append(os.fsencode(text) + b"\n")
+            elif not text.startswith("#$ rm "):
+                step = self._nvcc_step(text[3:])
+                (self.passes if "-E" in step.words else self.later).append(step)
+        # The host's compiler preprocesses once more, and the file that it gets may not be made yet.
+        stand_in = self.scratch / "stubs-headers.cpp"
+        stand_in.write_text(_STUBS_HEADERS)
+        for step in self.later:
+            for source in sources_of(step.words) if "-c" in step.words else ():
+                read = str(stand_in) if Path(source).parent == self.scratch else source
+                self.passes.append(self._pass_for(step.words, source, read))
+
+    def _nvcc_step(self, text: str) -> CompilerStep:
+        # nvcc makes the names of file-local symbols from the source's path, which is new in each build.
+        text = text.replace(f'_path_name "{self.config["work"]}/', '_path_name "/build/')
+        named = re.findall(re.escape(f"{self.scratch}/") + r'([^"]+)"', text)
         try:
-            make()
-        except CompilePlainly as reason:
-            reason.key = key
-            raise
-        self.cache.put(key, {_OBJECT: output.read_bytes(), _MESSAGES: b"".join(self.messages)})
+            return CompilerStep(
+                shlex.split(text), [self.scratch / name for name in named], ["/bin/sh", "-c", text]
+            )
+        except ValueError as error:
+            raise CompilePlainly("nvcc's steps are not the known ones") from error
 
-    def remember(self, reason: CompilePlainly) -> None:
-        if reason.key:
-            self.cache.put(reason.key, {_MESSAGES: str(reason).encode()})
+    def _pass_for(self, words: list[str], source: str, read: str) -> CompilerStep:
+        """Turn a call of gcc that compiles `source` into one that only preprocesses the file `read`."""
+        others = {"-c", *sources_of(words)} - {source}
+        flags = [read if word == source else word for word in without(words, OUTPUT) if word not in others]
+        text = self.scratch / f"{Path(read).name}.{len(self.passes)}.ii"
+        return CompilerStep([*flags, "-E", "-fpch-preprocess", "-o", str(text)], [text])
 
-    def _content_key(self, file: Path) -> str:
-        return self.cache.digest(file.read_bytes().decode("latin-1"))
+    def _pass(self, step: CompilerStep) -> None:
+        self.messages.append(self.run(step.command))
+        text = step.files[-1].read_bytes().decode("latin-1")
+        self._digests[step.files[-1]] = self.cache.digest(text)
+        self.included.update(preprocessed.included_files(text))
+        if _READS_ANOTHER_FILE.search(text):
+            self.reads_unseen_files = True
+
+    def _read_own_files(self) -> None:
+        project = Folders([self.config["source"], f"{self.config['work']}/tmp"])
+        toolchain = Folders(self.config["toolchain"])
+        for name in sorted({*sources_of(self._command), *self.included}):
+            if (project.hold(name) or not toolchain.hold(name)) and Path(name).is_file():
+                self._own_states.append(_state(name))
+                self.own_files[name] = Path(name).read_bytes()
 
 
-def after_preprocessing(words: list[str]) -> list[str]:
-    """Without the options that only the preprocessor reads, and without the object's name."""
-    options = ("-I", "-isystem", "-iquote", "-D", "-U", "-o", "-B")
-    return [
-        word
-        for earlier, word in zip(["", *words], words)
-        if earlier not in options and not word.startswith(("-I", "-isystem", "-iquote", "-D", "-U"))
-    ]
+def _state(name: str) -> object:
+    try:
+        status = Path(name).stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _flags(step: CompilerStep) -> list[str]:
+    """Leave out the output's name, and the search paths: all that those do shows in the text."""
+    words = without(step.words[1:], (*OUTPUT, *_SEARCH_PATHS))
+    return [word for word in words if not word.startswith(_SEARCH_PATHS)]

@@ -1,43 +1,89 @@
-"""Whether a file is compiled in a faster way than the project asked for, and whether at all."""
+"""Whether a compile's result is cached, whether it is made in a faster way, and whether at all."""
 
 from __future__ import annotations
 
 import hashlib
 import os
 import re
-from typing import Any, Iterable
+from typing import Any
 
-from torchkiln.builders.compiler.arguments import DEPENDENCY_FILE, DEPENDENCY_FLAGS
+from torchkiln.builders.compiler.arguments import OUTPUT, last_value, sources_of
+from torchkiln.builders.compiler.folders import Folders
+from torchkiln.builders.compiler.steps import Steps
 
-# Each of these brings in all of ATen's operators.
-_HEAVY_HEADER = re.compile(
-    r"torch/(?!library\.h|version\.h|headeronly/|csrc/(?:stable|inductor)/)"
-    r"|ATen/(?:ATen|Functions|NativeFunctions|cuda/CUDAContext)\.h"
+# UNCACHED and PLAIN run the project's own command. STEPS runs nvcc's steps on the whole text.
+UNCACHED, PLAIN, STEPS, PRUNED = "uncached", "plain", "steps", "pruned"
+
+_MAKES_ONE_FILE = {
+    "gcc": {"-c"},
+    "nvcc": {
+        "-c",
+        "--compile",
+        "-dc",
+        "--device-c",
+        "-ptx",
+        "--ptx",
+        "-cubin",
+        "--cubin",
+        "-fatbin",
+        "--fatbin",
+    },
+}
+_FLAG = r"(?:^|[\s,=])--?"
+# With these, the compiler reads or writes files that no key covers, or its output is not just that file.
+_UNCACHEABLE = re.compile(
+    rf"^@|{_FLAG}(?:keep|save-temps|time\b|coverage|fprofile|fauto-profile|fbranch-prob|ftest-coverage|gsplit"
+    r"|fplugin|specs|wrapper|fmodules|fdump|fopt-info|fstack-usage|fcallgraph-info|aux-info|fdirectives-only"
+    r"|B|Wp,(?!-[DU])|Wa,|Xassembler|Xpreprocessor|dryrun|verbose$|M[FTQJ].|o[./]|(?:[vPCHESM]|MM|CC|d[DMNI])$)"
 )
-# With these, unused code or the compiler's own files matter, or the compiler reads files that no key covers.
+# With these, unused code matters, or the source's own text does.
 _NEEDS_THE_WHOLE = re.compile(
-    r"(?:^|[\s,=])(?:@|--?(?:Werror(?!=(?:return-type|format|implicit))|pedantic-errors|G\b|device-debug|g3|ggdb3"
-    r"|gsplit|keep|save-temps|time\b|coverage|fprofile|ftest-coverage|fkeep|flto|dlto|fplugin|specs|fmodules|fdump"
-    r"|fsanitize|rdc|dc\b|device-c\b|relocatable-device-code|dryrun|verbose$|v$|P$|C$|H$|Wp,|Wa,|Xassembler))"
+    rf"{_FLAG}(?:Werror(?!=(?:return-type|format|implicit))|pedantic-errors|G\b|device-debug|g3|ggdb3|fkeep"
+    r"|flto|dlto|fsanitize|finput-charset|rdc|dc\b|device-c\b|relocatable-device-code|src-in-ptx|source-in-ptx)"
 )
+# gcc's own preprocessor run loses columns, and does not define the macros that these pragmas do.
+_LOST_IN_TEXT = re.compile(rb"source_location|__builtin_COLUMN|GCC\s+optimize")
+_CHANGES_MACROS = re.compile(rb"GCC\s+target")
+_ALL_OPERATORS = ("/ATen/Functions.h", "/ATen/NativeFunctions.h")
 
 
-def choose(command: list[str], source: str, included: Iterable[str], kind: str) -> str:
-    """ "pruned", "steps" (nvcc's, with the whole text) or "plain"."""
-    words = [word for earlier, word in zip(command, command[1:]) if "ptxas" not in earlier + word]
-    words += [os.environ.get(f"NVCC_{place}_FLAGS", "") for place in ("PREPEND", "APPEND")]
-    names_its_list = any(word.partition("=")[0] in DEPENDENCY_FILE for word in command)
+def is_cacheable(command: list[str], kind: str) -> bool:
+    """Tell whether the command turns one source into one named file, and reads only what its text shows."""
+    return (
+        len(sources_of(command)) == 1
+        and not _MAKES_ONE_FILE[kind].isdisjoint(command)
+        and last_value(command, OUTPUT) not in (None, "-", os.devnull)
+        and not any(map(_UNCACHEABLE.search, _flags(command)))
+    )
+
+
+def choose(command: list[str], kind: str, steps: Steps) -> str:
+    """Choose the way for a file that has been preprocessed."""
+    own = steps.own_files.values() if kind == "gcc" else ()
+    later = [word for step in steps.later if "-c" in step.words for word in step.words]
+    if not is_cacheable(command, kind) or steps.reads_unseen_files or any(map(_CHANGES_MACROS.search, own)):
+        return UNCACHED
+    if any(map(_UNCACHEABLE.search, later)):  # from a response file or a variable that only nvcc has read
+        return UNCACHED
     if (
-        "-c" not in command
-        or not source.endswith((".cu",) if kind == "nvcc" else (".cc", ".cpp", ".cxx"))
-        or any(map(_NEEDS_THE_WHOLE.search, words))
-        or not (DEPENDENCY_FLAGS.isdisjoint(command) or names_its_list)
-        or os.environ.get("CCACHE_DISABLE")
+        not steps.config["fast"]
+        or "-c" not in command
+        or not sources_of(command)[0].endswith((".cu",) if kind == "nvcc" else (".cc", ".cpp", ".cxx"))
+        or (kind == "gcc" and any(word.startswith("-x") for word in command))
+        or any(map(_NEEDS_THE_WHOLE.search, _flags(command)))
+        or any(map(_LOST_IN_TEXT.search, own))
     ):
-        return "plain"
-    if any(map(_HEAVY_HEADER.match, included)):
-        return "pruned"
-    return "steps" if kind == "nvcc" else "plain"
+        return PLAIN
+    torch = Folders(steps.config["torch_headers"])
+    if any(name.endswith(_ALL_OPERATORS) and torch.hold(name) for name in steps.included):
+        return PRUNED
+    return STEPS if kind == "nvcc" else PLAIN
+
+
+def _flags(command: list[str]) -> list[str]:
+    """Leave out ptxas's own, whose `-v` only prints, and add those of nvcc's variables."""
+    words = [word for earlier, word in zip(command, command[1:]) if "ptxas" not in earlier + word]
+    return words + [os.environ.get(f"NVCC_{place}_FLAGS", "") for place in ("PREPEND", "APPEND")]
 
 
 def is_of_another_part(config: dict[str, Any], command: list[str], source: str, kind: str) -> bool:

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchkiln.builders.conda_build import handwritten
 from torchkiln.builders.job import BuildOutput, Job
 from torchkiln.model.records import Substitution
-from torchkiln.store import hashing
-from torchkiln.toolchain import build_tools, conda_tools, cuda
+from torchkiln.toolchain import cuda
 from torchkiln.toolchain.selection import gcc_for
 
 
@@ -20,18 +18,6 @@ class CondaBuild:
     @property
     def gcc(self) -> int:
         return gcc_for(self.job.cell.torch, self.cuda)
-
-    @property
-    def identity(self) -> object:
-        folder = self.job.recipe.folder
-        return {
-            "tools": [conda_tools.REQUEST.entry_name, build_tools.REQUEST.entry_name],
-            "gcc": self.gcc,
-            "cuda": self.cuda.identity if self.cuda else "",
-            "channels": self.job.recipe.conda_channels,
-            "tests": [self.job.recipe.test.imports, self.job.recipe.test.requires],
-            "files": {name: hashing.file_sha256(folder / name) for name in handwritten.files(folder)},
-        }
 
     @property
     def substitutions(self) -> tuple[Substitution, ...]:

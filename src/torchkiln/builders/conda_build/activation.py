@@ -19,7 +19,7 @@ HOST = "host"
 _LEFT_TO_CONDA = ("PATH", "CMAKE_PREFIX_PATH")
 
 _AFTER_CONDA = """
-# ccache must tell apart the compilers that the solver may choose.
+# The compiler cache must tell apart the compilers that the solver may choose.
 export CCACHE_NAMESPACE="$(cd "$BUILD_PREFIX/conda-meta" && echo g??_impl* binutils_impl* sysroot*)"
 export GCC="$CC" GXX="$CXX"
 export CMAKE_PREFIX_PATH="$SP_DIR/torch/share/cmake:$PREFIX:$CMAKE_PREFIX_PATH"
@@ -47,8 +47,7 @@ def offer(job: Job, front: shims.Shims, variables: dict[str, str], work: Path, c
         if name not in _LEFT_TO_CONDA:
             lines.append(f"export {name}={shlex.quote(value)}")
     lines.append(_AFTER_CONDA)
-    if job.recipe.build.conda_requires:
-        lines.append(f'ln -sfn "$PREFIX" {shlex.quote(str(work / HOST))}')
+    lines.append(f'ln -sfn "$PREFIX" {shlex.quote(str(work / HOST))}')
     lines += [f"export {shlex.quote(f'{name}={value}')}" for name, value in job.env.items()]
 
     version = job.cell.cuda.version if job.cell.cuda else "0"

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from torchkiln import report
-from torchkiln.builders import diagnosis, environment, observed
+from torchkiln.builders import diagnosis, environment, hard_coded, observed
 from torchkiln.builders.conda_build import activation, generated, handwritten, recipe_folder
 from torchkiln.builders.job import BuildOutput, Job
 from torchkiln.builders.progress import Progress
@@ -24,7 +24,8 @@ def build(
     cell, folder = job.cell, work / "conda"
     arguments = recipe_folder.write(job, gcc, work)
     # A meta.yaml of the recipe's own expects the source's root at the top.
-    stage.copy_for_build(job.source, work / "source", nested=not handwritten.files(job.recipe.folder))
+    copy = stage.copy_for_build(job.source, work / "source", nested=not handwritten.files(job.recipe.folder))
+    hard_coded.redirect(job.source, copy, work)
     path = str(work / "tools")
     with conda_tools.session(cell, job.recipe.conda_channels, folder, job.log, path=path) as session:
         tools = _compilers(job, session, gcc, device)
@@ -33,7 +34,7 @@ def build(
             tools,
             environment.fetch_conda_requires(job),
             work=work,
-            source=session.root / "work",
+            source=session.root / "work" / copy.relative_to(work / "source"),
             torch_site=work / "no-wheels",
             conda_host=work / activation.HOST,
         )

@@ -43,7 +43,7 @@ class _AroundImport:
 
 def _note(topic: str, text: str = "", mode: int = os.O_APPEND) -> None:
     descriptor = os.open(f"{_config['asked']}/{topic}", os.O_WRONLY | os.O_CREAT | mode, 0o644)
-    os.write(descriptor, text.encode())
+    os.write(descriptor, os.fsencode(text))
     os.close(descriptor)
 
 
@@ -147,30 +147,42 @@ def _adjust_cpuinfo(cpuinfo: Any, execute: Callable[[], None]) -> None:
         _answer(cpuinfo, "get_cpu_info", facts, "cpu")
 
 
+def _redirected(text: str) -> str:
+    """Name the cell's CPU and toolkit, in a path or a command."""
+    if _CPUINFO in text:
+        _note("cpu")
+        text = text.replace(_CPUINFO, _config["cpuinfo"])
+    if "/cuda" in text:
+        import re
+
+        home = f"{_config['work']}/cuda"
+        text, count = re.subn(rf"(?<![^\s=:'\"]){_config['usual_cuda']}(?=/bin/)", lambda _: home, text)
+        if count:
+            _note("toolkit")
+    return text
+
+
 def _adjust_subprocess(subprocess: Any, execute: Callable[[], None]) -> None:
-    """For `cat /proc/cpuinfo` and the like."""
     execute()
     start = subprocess.Popen._execute_child
 
-    def start_with_our_cpuinfo(popen: object, command: Any, *rest: object) -> None:
-        if _CPUINFO in str(command):
-            _note("cpu")
-            words = [command] if isinstance(command, (str, bytes)) else command
-            command = [os.fsdecode(word).replace(_CPUINFO, _config["cpuinfo"]) for word in words]
-        start(popen, command, *rest)
+    def start_redirected(popen: object, command: Any, *rest: object) -> None:
+        words = [command] if isinstance(command, (str, bytes, os.PathLike)) else command
+        start(popen, [_redirected(os.fsdecode(word)) for word in words], *rest)
 
-    subprocess.Popen._execute_child = start_with_our_cpuinfo
+    subprocess.Popen._execute_child = start_redirected
 
 
 def _adjust_build_ext(build_ext: Any, execute: Callable[[], None]) -> None:
     execute()
     run = build_ext.build_ext.run
 
-    def count_and_run(command: Any) -> None:
-        _note("sources", str(sum(len(one.sources) for one in command.extensions or ())), os.O_TRUNC)
+    def list_and_run(command: Any) -> None:
+        sources = [os.path.realpath(name) for one in command.extensions or () for name in one.sources]
+        _note("sources", "".join(f"{name}\0" for name in sources), os.O_TRUNC)
         run(command)
 
-    build_ext.build_ext.run = count_and_run
+    build_ext.build_ext.run = list_and_run
 
 
 class _Open:
@@ -186,27 +198,21 @@ class _Open:
         return self._real(file, *arguments, **options)
 
 
-def _watch_reads() -> None:
-    """A file outside the source that the script reads or runs is an input of the build too."""
-    known = tuple(
-        f"{folder}/" for folder in (_config["source"], *_config["toolchain"], "/dev", "/proc", "/sys")
-    )
-    seen: set[str] = set()
+def _watch_variables() -> None:
+    """Note the withheld variables that the project's own code looks for."""
+    kind: Any = type(os.environ)
+    get, withheld = kind.__getitem__, set(_config["withheld"])
 
-    def watch(event: str, details: tuple[Any, ...]) -> None:
-        if event == "open":
-            if details[2] & (os.O_WRONLY | os.O_RDWR):
-                return
-        elif event not in ("os.listdir", "os.scandir", "subprocess.Popen"):
-            return
-        if isinstance(details[0], (str, bytes, os.PathLike)):
-            name = os.fsdecode(details[0])
-            if name.startswith("/") and name not in seen and not f"{name}/".startswith(known):
-                seen.add(name)
-                _note("files", json.dumps(name) + "\n")
+    def watched(variables: object, name: str) -> object:
+        if name in withheld:
+            frame: Any = sys._getframe(1)
+            while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+                frame = frame.f_back
+            if os.path.realpath(frame.f_globals.get("__file__", "/")).startswith(_config["source"] + "/"):
+                _note("variables", f"{name}\n")
+        return get(variables, name)
 
-    if sys.version_info >= (3, 8):
-        sys.addaudithook(watch)
+    kind.__getitem__ = watched
 
 
 def _install(config_file: str) -> None:
@@ -226,7 +232,9 @@ def _install(config_file: str) -> None:
         adjustments.pop(name)(sys.modules[name], lambda: None)
     sys.meta_path.insert(0, _AroundImport(adjustments))
     builtins.open = io.open = _Open(io.open)  # type: ignore[assignment]
-    _watch_reads()
+    system = os.system
+    os.system = lambda command: system(_redirected(os.fsdecode(command)))
+    _watch_variables()
 
 
 if "TORCHKILN_BUILD_CONFIG" in os.environ:

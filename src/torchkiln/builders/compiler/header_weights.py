@@ -4,24 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
-
-from torchkiln.builders.compiler.arguments import (
-    DEPENDENCY_FILE,
-    DEPENDENCY_FLAGS,
-    GENCODE,
-    NVCC_COMPILES,
-    without,
-)
-
-
-def preprocessed(command: list[str]) -> str:
-    words = without(command, ("-o", "-MT", *DEPENDENCY_FILE, *GENCODE))
-    dropped = DEPENDENCY_FLAGS | NVCC_COMPILES
-    done = subprocess.run(
-        [*(word for word in words if word not in dropped), "-E"], capture_output=True, check=False
-    )
-    return done.stdout.decode(errors="replace")
 
 
 def heaviest_header(text: str, project: str) -> tuple[str | None, float]:

@@ -1,0 +1,86 @@
+"""Programs that are composed from constructs.toml, and compiled through the real shims."""
+
+import os
+import subprocess
+import sys
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+
+from support import kernels
+from support.cells import cell_of
+from support.files import write_files
+from torchkiln.builders import shims
+from torchkiln.builders.job import Job
+from torchkiln.recipes.schema import Recipe, Source, StagedSource
+
+_TABLE = tomllib.loads(Path(__file__).with_name("constructs.toml").read_text())
+CONSTRUCTS = {f"{row}.{name}": one for row, named in _TABLE.items() for name, one in named.items()}
+FOR_THE_HOST = [name for name in CONSTRUCTS if not name.startswith("kernels.")]
+
+_COMMON = """#pragma once
+#include <cstdio>
+#include <cstring>
+#include <omp.h>
+#include <set>
+#include <utility>
+inline long note(long n) { printf("note %ld\\n", n); return n; }
+#ifdef __CUDACC__
+template <class F> long on_gpu(F launch) {
+  long *x, result = 0;
+  if (cudaMalloc(&x, sizeof *x)) return 0;
+  cudaMemset(x, 0, sizeof *x);
+  launch(x);
+  cudaMemcpy(&result, x, sizeof *x, cudaMemcpyDeviceToHost);
+  return cudaGetLastError() ? -1 : result;
+}
+#endif
+"""
+# Its path looks like one of the toolchain's.
+_CODEC = "#pragma once\nnamespace codec { struct Png { Png() { note(99); } }; static Png png; }\n"
+
+
+def compose(folder, source, names, *, unused=(), header_of=lambda name: 0, wrap=lambda text: text):
+    """Write a project, and a torch for it. The `unused` constructs are only in torch's headers."""
+    headers, own, values = {}, [], []
+    for number, name in enumerate([*names, *unused]):
+        one = {key: str(text).replace("$", f"_{number}") for key, text in CONSTRUCTS[name].items()}
+        headers.setdefault(f"ATen/part{header_of(name)}.h", []).append(wrap(one.get("torch", "")))
+        if number < len(names):
+            own.append(one.get("own", ""))
+            values.append(f'  printf("{name} %ld\\n", long({one.get("value", 0)}));')
+    files = {f"torch/include/{name}": "\n".join(texts) + "\n" for name, texts in headers.items()}
+    files["torch/include/ATen/Functions.h"] = "".join(f"#include <{name}>\n" for name in headers)
+    files["sdk/sysroot/usr/include/codec.h"] = _CODEC
+    files["source/common.h"] = _COMMON
+    lines = ['#include "common.h"', "#include <ATen/Functions.h>", *own, "int main() {", *values, "}", ""]
+    files[f"source/{source}"] = "\n".join(lines)
+    return write_files(folder, files)
+
+
+def outcome(folder, source, compilers, *, fast, flags=(), archs=("8.0",)):
+    """Compile, link and run it. Returns what can be compared, and the report of the compile."""
+    work, project = folder / ("fast" if fast else "plain"), folder / "source"
+    recipe, staged = Recipe("composed", folder, Source(path=project)), StagedSource(project, project, "")
+    cell = cell_of("composed", "2.11.0", "cu130", "3.11")
+    job = Job(recipe, cell, staged, archs, False, {}, work / "log", fast_compile=fast)
+    real = replace(compilers, torch_headers=folder / "torch/include")
+    front = shims.write(job, real, work=work, source=project, python=sys.executable, ccache=None, withheld=())
+    variables = {**os.environ, "PATH": f"{front.bin}:{os.environ['PATH']}"}
+
+    def run(*words):
+        done = subprocess.run(words, cwd=project, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, f"{words}\n{done.stdout}{done.stderr}"
+        return done.stdout
+
+    host = ["-fopenmp", "-fPIC", *flags]
+    compiler = ["g++", *host]
+    if source.endswith(".cu"):
+        compiler = ["nvcc", "--extended-lambda", "-Xcompiler", ",".join(host)]
+    includes = (f"-I{folder}/torch/include", f"-I{folder}/sdk/sysroot/usr/include")
+    run(*compiler, "-std=c++17", *includes, "-c", source, "-o", work / "main.o")
+    (report,) = front.compiles()
+    run(*compiler, work / "main.o", "-o", work / "main")
+    binary = (work / "main.o").read_bytes()
+    found = {"kernels": kernels.kernels_in(binary), "symbols": kernels.symbols_in(binary)}
+    return {**found, "printed": run(work / "main").splitlines()}, report
