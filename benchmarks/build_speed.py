@@ -71,7 +71,6 @@ class Bench:
         print(f"{line}. {target}: {'met' if met else 'MISSED'}")
 
     def kiln(self, *words, cwd, compiler_cache, **variables):
-        """The compiler cache's path is an input, so a new one also defeats the artifact cache."""
         options = ["--env", f"CCACHE_DIR={compiler_cache}"]
         options += ["--no-test", "--builder", "native"] if words[0] == "build" else []
         return timed(

@@ -1,3 +1,3 @@
 """The `torchkiln` command. Every module here is private: there is no public Python API."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
