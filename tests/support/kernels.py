@@ -40,13 +40,24 @@ def kernels_in(binary):
 
 
 def symbols_in(binary):
-    """Those that an object or a library defines for others, or takes from them."""
-    elf = ELFFile(io.BytesIO(binary))
-    table = elf.get_section_by_name(".dynsym") or elf.get_section_by_name(".symtab")
+    """Those that an object defines for others, or takes from them."""
+    table = ELFFile(io.BytesIO(binary)).get_section_by_name(".symtab")
     return {
         (OF_THE_PATH.sub(r"\1", one.name), one["st_shndx"] != "SHN_UNDEF", one["st_other"]["visibility"])
         for one in table.iter_symbols()
         if one["st_info"]["bind"] != "STB_LOCAL"
+    }
+
+
+def exports_in(library):
+    """Without the weak copies of inline functions and of type information, which follow gcc's inlining."""
+    symbols = ELFFile(io.BytesIO(library)).get_section_by_name(".dynsym").iter_symbols()
+    return {
+        OF_THE_PATH.sub(r"\1", one.name)
+        for one in symbols
+        if one["st_shndx"] != "SHN_UNDEF"
+        if one["st_info"]["bind"] != "STB_WEAK"
+        or not (one["st_info"]["type"] == "STT_FUNC" or one.name.startswith(("_ZTI", "_ZTS")))
     }
 
 

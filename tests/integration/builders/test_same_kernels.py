@@ -3,7 +3,7 @@
 import pytest
 
 from support.command import torchkiln
-from support.kernels import initializers_in, kernels_in, libraries_of, symbols_in
+from support.kernels import exports_in, initializers_in, kernels_in, libraries_of
 from support.wheels import only_wheel
 
 CELL = (
@@ -29,7 +29,7 @@ def built(recipe, dist, *flags):
     for name, library in libraries_of(only_wheel(dist)).items():
         (dist / "library").write_bytes(library)
         found[name, "kernels"] = kernels_in(library)
-        found[name, "symbols"] = symbols_in(library)
+        found[name, "exports"] = exports_in(library)
         found[name, "initializers"] = initializers_in(dist / "library")
     return found
 
@@ -42,4 +42,5 @@ def test_each_library_holds_what_a_plain_builds_does(recipe, tmp_path):
     for key in plain:
         assert fast[key] == plain[key], key
     assert sum(len(found) for (_, kind), found in plain.items() if kind == "kernels") > 5
+    assert any(found for (_, kind), found in plain.items() if kind == "exports")
     assert any(any(found) for (_, kind), found in plain.items() if kind == "initializers")

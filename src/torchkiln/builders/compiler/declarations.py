@@ -61,12 +61,10 @@ class Span(NamedTuple):
 
 class Declared(NamedTuple):
     names: tuple[str, ...] = ()  # none: lookup may find it where no name is spelled, as with an operator
-    kind: str = ""  # "class" (its definition), "forward" (its name alone), "alias", "namespace" or none
+    kind: str = ""  # "class" (its definition), "forward" (its name alone), "member", "alias" or "namespace"
     needs: str = ""  # it is of no use without this class: a member's own, or B in `struct S<a::B>`
     has_effect: bool = False  # it may leave code, data or an initializer, although nothing uses it
-    spreads: tuple[
-        str, ...
-    ] = ()  # templates with a variable, whose initializer runs once any code names them
+    spreads: tuple[str, ...] = ()  # templates with a variable, which is initialized once any code names them
 
 
 _HAS_EFFECT = Declared(has_effect=True)
@@ -178,9 +176,10 @@ def _classified(outline: str, code: str) -> Declared:
     if is_template and not kind and _is_variable(rest, outline):
         owner = _OWNER.match(rest)
         return Declared(spreads=(owner[1],) if owner else _names(rest))
-    member = _MEMBER.match(rest) if "::" in rest and rest[-1] == "}" else None
+    member = _MEMBER.match(rest) if "::" in rest and rest.endswith(("}", "= default;")) else None
     is_unnamed = re.search(r"[<>]|\boperator\b", short)
-    return Declared(() if is_unnamed else _names(rest), kind, member[1] if member else "")
+    names = () if is_unnamed else _names(rest)
+    return Declared(names, "member", member[1]) if member else Declared(names, kind)
 
 
 def _class(found: re.Match[str], outline: str) -> Declared:

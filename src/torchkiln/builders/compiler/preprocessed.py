@@ -21,6 +21,7 @@ POSITIONAL_DIRECTIVE = re.compile(
     r"# \d|#pragma (?:once|pack|(?:nv_)?diag"
     r"|GCC (?:diagnostic|system_header|visibility|push_options|pop_options|target|optimize))"
 )
+_VIRTUAL = re.compile(r"virtual\b[^;{]*")
 _DIRECTIVE = re.compile(r"\n(#(?! \d)[^\n]*)")
 _BODY_MATTERS = re.compile(r"template|constexpr|consteval|auto\b|\(\(device\)\)")
 
@@ -89,6 +90,7 @@ class Stretch:
         self.is_whole = spans is not None
         self.ends_in_a_pragma = bool(self.pragmas and _pragmas(text[spans[-1].end if spans else 0 :]))
         self.mentions = Spelled(" ".join(self.pragmas if is_torchs else [self.code, *self.pragmas]))
+        self.virtual_names = _WORD.findall(" ".join(_VIRTUAL.findall(self.code)))
         # In order: the namespaces that each `{` opens, None for each `}`, and torch's declarations.
         self.items: list[tuple[str, ...] | Declaration | None] = []
         for span in spans or ():

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from typing import Iterable, NamedTuple
 
+from torchkiln.builders.compiler.declarations import Declared
 from torchkiln.builders.compiler.preprocessed import (
     POSITIONAL_DIRECTIVE,
     Declaration,
@@ -73,13 +74,16 @@ def _placed(stretches: list[Stretch]) -> tuple[list[_Placed], set[str]]:
     placed, namespaces = [], {"std"}
     scopes: list[tuple[str, ...]] = [()]
     after_pragma = False
+    virtual = {name for stretch in stretches for name in stretch.virtual_names}
     for number, stretch in enumerate(stretches):
         if not stretch.is_torchs:
             namespaces.update(scopes[-1])
         for item in stretch.items:
             if isinstance(item, Declaration):
-                has_effect = item.declared.has_effect or bool(_ALWAYS_EMITTED.search(item.code))
-                is_root = has_effect or after_pragma or item.follows_a_pragma
+                is_emitted = _emits_a_vtable(item.declared, virtual) or bool(
+                    _ALWAYS_EMITTED.search(item.code)
+                )
+                is_root = item.declared.has_effect or is_emitted or after_pragma or item.follows_a_pragma
                 placed.append(_Placed(number, item, scopes[-1], is_root))
                 after_pragma = False
             elif item is not None:
@@ -95,6 +99,12 @@ def _placed(stretches: list[Stretch]) -> tuple[list[_Placed], set[str]]:
     for number in _instantiating([one.declaration for one in placed]):
         placed[number] = placed[number]._replace(is_root=True)
     return placed, namespaces
+
+
+def _emits_a_vtable(declared: Declared, virtual: set[str]) -> bool:
+    """A virtual function that is defined outside its class may. A destructor or an operator may be one."""
+    names, owner = declared.names, declared.kind == "member" and declared.needs
+    return bool(owner) and (not names or owner in names or not virtual.isdisjoint(names))
 
 
 def _instantiating(declarations: list[Declaration]) -> set[int]:
