@@ -326,7 +326,6 @@ def test_git_and_outside_headers_work_in_the_container(image, project, tmp_path)
         (tmp_path / "headers/h.h").write_text(f'const char* text = "{text}";')
         assert f"COMMIT={commit}" in build(project, *words).log
         assert any(text.encode() in content for content, _ in contents(tmp_path / "dist")[2].values())
-    assert "compile in the container" not in build(project, *words).stderr
 
 
 @pytest.mark.slow

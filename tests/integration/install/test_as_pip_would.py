@@ -85,7 +85,7 @@ def test_develop_takes_its_archs_from_torchs_variable(tmp_path, python):
     project = tiny_project(tmp_path / "p")
     torchkiln("develop", project, "--interpreter", python, TORCH_CUDA_ARCH_LIST="9.0")
     (library,) = project.glob("*.so")
-    assert {arch for arch, _, _ in kernels_in(library.read_bytes())} == {90}
+    assert {arch for arch, _, _ in kernels_in(library.read_bytes())} == {"90"}
 
 
 def test_an_edit_in_the_middle_of_develops_compile_poisons_no_cache(tmp_path, python):

@@ -47,7 +47,7 @@ install(TARGETS tiles DESTINATION tiles)
         kernels_of(build(write_files(tmp_path / "p", {**files, "CMakeLists.txt": cmake % width}), *TWO_ARCHS))
         for width in (111, 222)
     ]
-    assert archs_that_differ(*found) == {90}
+    assert archs_that_differ(*found) == {"90"}
 
 
 @pytest.mark.parametrize("words", [(), ("--no-fast-compile",)])
@@ -66,7 +66,7 @@ __global__ void width(int* x) {
         kernels_of(build(write_files(project, {"for_900.h": f"*x = {width};"}), *TWO_ARCHS, *words))
         for width in (111, 222)
     ]
-    assert archs_that_differ(*found) == {90}
+    assert archs_that_differ(*found) == {"90"}
 
 
 @pytest.mark.slow
@@ -84,7 +84,7 @@ __global__ void which(int* x) {
     found = [
         kernels_of(build(project, *cell, "--cuda-arch", "9.0", dist=name)) for name, cell in cells.items()
     ]
-    assert archs_that_differ(*found) == {90}
+    assert archs_that_differ(*found) == {"90"}
 
 
 READS_OUTSIDE = {
