@@ -5,15 +5,17 @@ Such a path gets a prefix, below which links lead there. Taking the prefix away 
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from torchkiln.builders.compiler.toolkits import PREFIX, USUAL_FOLDER
+from torchkiln.builders.compiler.toolkits import INCLUDE, PREFIX, USUAL_FOLDER
 from torchkiln.recipes.schema import StagedSource
 
 _FOLDER = re.compile(rf"(?:(?<![\w./)}}$-])|(?<=-[IL])|(?<=:-)|(?<=-isystem)){USUAL_FOLDER}".encode())
-_INCLUDE = re.compile(rb"(?m)^[ \t]*#[ \t]*include\b.*")
 _BUILD_FILE = re.compile(r"CMakeLists\.txt|(GNU)?[Mm]akefile.*|meson\.build|configure|.*\.(cmake|mk|sh|bash)")
 _CODE = re.compile(r".*\.(c|cc|cpp|cxx|cu|h|hh|hpp|hxx|cuh|inl)")
+_PATCH = re.compile(r".*\.(patch|diff)")
+_PATCHED = re.compile(rb"(?:---|\+\+\+) (?!/dev/null)(?:\S*/)?(\S+)")
 
 
 def redirect(source: StagedSource, copy: Path, work: Path) -> None:
@@ -27,16 +29,34 @@ def redirect(source: StagedSource, copy: Path, work: Path) -> None:
             link.symlink_to(work / "cuda")
         return prefix + found[0]
 
-    for name in source.files:
-        file = copy / name
-        is_script = name in source.scripts or _BUILD_FILE.fullmatch(file.name)
-        if not (is_script or _CODE.fullmatch(file.name)) or file.is_symlink():
-            continue
-        text = file.read_bytes()
+    scripts = {Path(name).name for name in source.scripts}
+
+    def redirected(name: str, line: bytes) -> bytes:
+        is_script = name in scripts or _BUILD_FILE.fullmatch(name)
+        return (
+            _FOLDER.sub(prefixed, line)
+            if is_script or (_CODE.fullmatch(name) and INCLUDE.match(line))
+            else line
+        )
+
+    def patch(lines: list[bytes]) -> Iterator[bytes]:
+        """Each line changes as that of the patched file does, so that it still applies."""
+        name = ""
+        for line in lines:
+            name = os.fsdecode(header[1]) if (header := _PATCHED.match(line)) else name
+            yield line[:1] + redirected(name, line[1:])
+
+    for file in (copy / name for name in source.files):
+        is_read = file.name in scripts or any(
+            one.fullmatch(file.name) for one in (_BUILD_FILE, _CODE, _PATCH)
+        )
+        text = file.read_bytes() if is_read and not file.is_symlink() else b""
         if b"/cuda" in text and _FOLDER.search(text):
-            status = file.stat()
-            lines = re.compile(b".+") if is_script else _INCLUDE
-            file.write_bytes(lines.sub(lambda line: _FOLDER.sub(prefixed, line[0]), text))
+            status, lines = file.stat(), text.split(b"\n")
+            changed = (
+                patch(lines) if _PATCH.fullmatch(file.name) else (redirected(file.name, one) for one in lines)
+            )
+            file.write_bytes(b"\n".join(changed))
             os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 

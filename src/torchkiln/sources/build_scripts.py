@@ -20,6 +20,7 @@ _INCLUDE = re.compile(r'#\s*include\s*[<"]([^>"\n]+)')
 _VERSION_FROM_GIT = r"describe|[-_]scm\b|[-_]vcs\b|versioneer|versioningit|git[-_]versioning|dunamai|\bpbr\b"
 _MAKEFILE = re.compile(r"[Mm]akefile$|\.mk$")
 _VARIABLE = re.compile(r"""(?m)(?:ENV\{|\$[({]?|\bifn?def |\benv *= *["'])([A-Z_]\w*)\b(?!\{)|^(\w+) *\?=""")
+_QUOTED_NAME = re.compile(r"""["']([A-Z][A-Z\d_]+)["'](?!\]? *(?:=[^=]|: *["']))""")
 _C_SUFFIXES = ("c", "cc", "cpp", "cxx", "cu", "h", "hh", "hpp", "hxx", "cuh", "inc", "inl")
 _TEMPLATE_SUFFIXES = ("in", "j2", "jinja", "jinja2", "template", "tpl")
 _PYTHON_SUFFIXES = ("py", "pyi", "pyx", "pxd")
@@ -67,10 +68,11 @@ class BuildScripts:
 
     @property
     def variables(self) -> frozenset[str]:
-        """Those that scripts in other languages than Python name. Python's are noted as they are read."""
-        others = (name for name in self._names if name in self._texts or _MAKEFILE.search(name))
-        texts = (self._read(name) for name in others if not name.endswith(".py"))
-        return frozenset("".join(found) for text in texts for found in _VARIABLE.findall(text))
+        """Those that the scripts name. A Python script's are also noted as they are read."""
+        texts = [self._read(name) for name in self._names if name in self._texts or _MAKEFILE.search(name)]
+        named = {"".join(found) for text in texts for found in _VARIABLE.findall(text)}
+        # A copy of the environment can be read unseen.
+        return frozenset(named.union(*(_QUOTED_NAME.findall(text) for text in texts if "environ" in text)))
 
     def sources(self) -> set[str]:
         """The scripts, the files that they name, the Python packages, and what the C sources include."""

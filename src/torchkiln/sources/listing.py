@@ -17,13 +17,13 @@ FILE, FOLDER, LINK = "file", "folder", "link"
 _NEVER_SOURCE = frozenset({".git", ".hg", ".svn", "_skbuild", "CMakeCache.txt", "CMakeFiles"})
 _FROM_TOOLS = re.compile(
     r"\.(nox|tox|eggs|hypothesis|(mypy|pytest|ruff)_cache|DS_Store|coverage|idea|vscode|ipynb_checkpoints)"
-    r"|\.(#.*|_.*|.*\.sw[a-p])|#.*#|__pycache__|.*\.(pyc|egg-info)|Thumbs\.db"
+    r"|\.(#.*|_.*|.*\.sw[a-p])|#.*#|__pycache__|.*\.pyc|Thumbs\.db"
 )
 # A folder that holds one of these is an environment, an index or a bundle, whatever its name.
 _MARKERS = ("pyvenv.cfg", "conda-meta", "torchkiln-index.json", "torchkiln-bundle.json")
 _OUTPUT_FOLDERS = ("build", "dist", "wheelhouse")
 _BUILD_PRODUCTS = re.compile(r"lib|(?:lib|temp|bdist)\..*")
-BINARY = re.compile(r".*\.(?:so(?:\.\d+)*|o|a|pyd|dll|dylib|cubin|fatbin)")
+_BINARY = re.compile(r".*\.(?:so(?:\.\d+)*|o|a|pyd|dll|dylib|cubin|fatbin)")
 _BACKUP = re.compile(r".*(~|\.orig|\.rej)")
 _CODE = re.compile(r".*\.(py|c|cc|cpp|cu|h|hpp|cuh)")
 # Past these, what git ignores is linked instead of copied: it is a data set, or checkpoints.
@@ -54,6 +54,7 @@ class Listing:
         self.links: dict[str, str] = {}  # each link's text in a copy
         self._left_out: set[str] = set()
         self._recipe, self._as_is = recipe, as_is
+        self._project = self.origin / recipe.source.subdirectory
         self._cache = str(settings.cache_dir())
         self._is_working_folder = recipe.source.is_folder
         self._git_ignores: set[str] = set()
@@ -125,7 +126,7 @@ class Listing:
             if is_linked := is_ignored and _is_large(f"{self.origin}/{name}"):
                 self.kinds[name], self.links[name] = LINK, f"{self.origin}/{name}"
             return is_linked
-        is_prebuilt = BINARY.fullmatch(base) and "foreign-binary" not in self._recipe.waivers
+        is_prebuilt = _BINARY.fullmatch(base) and "foreign-binary" not in self._recipe.waivers
         if is_left_out := bool(is_ignored or is_prebuilt or _BACKUP.fullmatch(base)):
             self._left_out.add(name)
         return is_left_out
@@ -151,22 +152,29 @@ class Listing:
             return True
         if kind == FILE or not (path := self.origin / name).is_dir():
             return False
-        if path.parent.name == "build" and _BUILD_PRODUCTS.fullmatch(base):
+        if path.parent == self._project / "build" and _BUILD_PRODUCTS.fullmatch(base):
             return not (path.parent / "__init__.py").exists()
-        is_cmakes = os.path.lexists(f"{path}/CMakeCache.txt") and not os.path.lexists(
-            f"{path}/CMakeLists.txt"
-        )
-        return is_cmakes or str(path) == self._cache
+        return (path.parent == self._project and _is_cmakes(path)) or str(path) == self._cache
 
     def _is_from_tools(self, name: str, base: str, kind: str) -> bool:
+        if base.endswith(".egg-info"):
+            # In an unpacked sdist, only this lists the package's data.
+            return not (self._as_is or (self._project / "PKG-INFO").exists())
         if _FROM_TOOLS.fullmatch(base):
             return True
         if kind == FILE or not (path := self.origin / name).is_dir():
             return False
         if any(os.path.lexists(f"{path}/{marker}") for marker in _MARKERS):
             return True
+        if self._as_is and path.parent != self._project:  # the user may have built a dependency first
+            return False
         is_beside_a_project = any((path.parent / file).exists() for file in PROJECT_FILES)
-        return base in _OUTPUT_FOLDERS and is_beside_a_project and not (path / "__init__.py").exists()
+        is_output = base in _OUTPUT_FOLDERS and is_beside_a_project and not (path / "__init__.py").exists()
+        return is_output or _is_cmakes(path)
+
+
+def _is_cmakes(folder: Path) -> bool:
+    return os.path.lexists(f"{folder}/CMakeCache.txt") and not os.path.lexists(f"{folder}/CMakeLists.txt")
 
 
 def _is_large(path: str) -> bool:

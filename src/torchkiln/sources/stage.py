@@ -17,12 +17,13 @@ from torchkiln.recipes.load import PROJECT_FILES
 from torchkiln.recipes.schema import Recipe, StagedSource
 from torchkiln.sources import git
 from torchkiln.sources.build_scripts import BuildScripts
-from torchkiln.sources.listing import BINARY, FILE, FOLDER, LINK, Listing, matches as matches
+from torchkiln.sources.listing import FILE, FOLDER, LINK, Listing, matches as matches
 from torchkiln.sources.patches import apply_patch
 from torchkiln.store import atomic, cache, hashing
 
 _CHUNK = 1 << 20
 _OLDEST_NS = 315619200 * 10**9  # that a zip file can hold
+_YEAR_NS = 365 * 86400 * 10**9
 
 
 @contextmanager
@@ -204,7 +205,13 @@ def _read(path: str, copy: str | None, budget: Budget | None = None) -> str:
         if target:
             target.flush()
             os.fchmod(target.fileno(), 0o755 if is_program else 0o644)
-            # Tools compare times to see what is out of date. A binary always is, if they can make it.
-            modified = _OLDEST_NS if BINARY.fullmatch(path) else max(status.st_mtime_ns, _OLDEST_NS + 10**10)
+            modified = _time_in_a_copy(path, status.st_mtime_ns)
             os.utime(target.fileno(), ns=(modified, modified))
     return f"{'program' if is_program else FILE} {digest.hexdigest()}"
+
+
+def _time_in_a_copy(name: str, modified: int) -> int:
+    """Objects and modules become older than all else, in their own order, so that make remakes them."""
+    if name.endswith((".o", ".so")):
+        return _OLDEST_NS + max(modified, 0) // 1000
+    return max(modified, _OLDEST_NS + _YEAR_NS)

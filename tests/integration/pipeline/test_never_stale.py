@@ -87,8 +87,16 @@ __global__ void which(int* x) {
     assert archs_that_differ(*found) == {"90"}
 
 
+@pytest.mark.parametrize("directive", ['R"(.include "word.s")"', r'".INCLUDE " "\"word.s\""'])
+def test_a_file_that_the_assembler_includes(tmp_path, directive):
+    project = plain_project(tmp_path / "p", files={"module.cpp": f"asm({directive});\n{MODULE}"})
+    for word in ("is-first", "is-second"):
+        write_files(project, {"word.s": f'.section .rodata\n.string "{word}"\n.text\n'})
+        assert word.encode() in member(build(project, *FOR_OLD_CPU), ".so")
+
+
 READS_OUTSIDE = {
-    "sh": 'word = subprocess.check_output("cat OUTSIDE/word 2>/dev/null || echo first", shell=True, text=True)',
+    "sh": 'word = subprocess.check_output("cat OUTSIDE/word || echo first", shell=True, text=True)',
     "make": 'word = subprocess.check_output(["make", "-s"], text=True)',
     "cmake": 'word = subprocess.check_output(["cmake", "-P", "CMakeLists.txt"], stderr=-2, text=True)',
     "exists": 'word = "second" if os.path.exists("OUTSIDE") else "first"',
@@ -103,7 +111,8 @@ def test_what_the_build_finds_outside_its_source(tmp_path, reader):
     files = {
         "module.cpp": f"const char* word = WORD;\n{MODULE}",
         "Makefile": f"all:\n\techo $(or $(file <{outside}/word),first)\n",
-        "CMakeLists.txt": f"set(W first)\nif(EXISTS {outside})\nfile(READ {outside}/word W)\nendif()\nmessage(${{W}})",
+        "CMakeLists.txt": f"set(W first)\nif(EXISTS {outside})\n"
+        f"file(READ {outside}/word W)\nendif()\nmessage(${{W}})",
     }
     project = plain_project(tmp_path / "p", prelude=prelude, files=files)
     assert b"is-first" in member(build(project, *FOR_OLD_CPU), ".so")
@@ -113,8 +122,10 @@ def test_what_the_build_finds_outside_its_source(tmp_path, reader):
 
 # Each of these reaches the code in its own way. `{n}` is a small number, so that old states come back.
 EDITS = {
-    "host.cpp": '{blank}#include "all.h"\nextern "C" long result() {{ return {n} + __LINE__ * 4 + ALL * 64L + blob[0]; }}\n',
-    "kernel.cu": '{blank}#include "all.h"\n__global__ void k(long* x) {{ *x = {n} + __LINE__ * 4 + ALL * 64L; }}\n',
+    "host.cpp": '{blank}#include "all.h"\n'
+    'extern "C" long result() {{ return {n} + __LINE__ * 4 + ALL * 64L + blob[0]; }}\n',
+    "kernel.cu": '{blank}#include "all.h"\n'
+    "__global__ void k(long* x) {{ *x = {n} + __LINE__ * 4 + ALL * 64L; }}\n",
     "plain.h": "#define PLAIN {n}\n",
     "arch_800.h": "#define OF_ARCH {n}\n",
     "arch_900.h": "#define OF_ARCH {n}\n",
@@ -161,8 +172,8 @@ FIXED = {
 #endif
 enum Small { small };
 extern "C" const char blob[];
-#define ALL (PLAIN + 3 * GENERATED + 9 * OF_ARCH + 27 * FLAG + 81 * RESPONSE + 243 * FORCED + 729 * VARIABLE \\
-  + 2187 * OPTIONAL + 4374 * (char(-1) < 0) + 8748 * sizeof(Small) + 50000 * SHADOWED)
+#define ALL (PLAIN + 3 * GENERATED + 9 * OF_ARCH + 27 * FLAG + 81 * RESPONSE + 243 * FORCED \\
+  + 729 * VARIABLE + 2187 * OPTIONAL + 4374 * (char(-1) < 0) + 8748 * sizeof(Small) + 50000 * SHADOWED)
 """,
     "blob.cpp": 'asm(".section .rodata; .globl blob; .hidden blob; blob: .incbin \\"blob\\"; .text");\n',
     "Makefile": """COMMON = $(file <flags) -include forced.h -Imade

@@ -1,6 +1,7 @@
 """A build has all of the project: its text, its files, its errors, and no toolkit but the cell's."""
 
 import ctypes
+import os
 import re
 import subprocess
 import zipfile
@@ -44,7 +45,8 @@ long sum_over_threads() {
 template <class T> auto is_named(T* node) -> decltype(node->name(), true) { return true; }
 bool is_named(...) { return false; }
 static PyObject* ask(PyObject*, PyObject*) {
-  return Py_BuildValue("lli", sum_over_threads(), registered, is_named(decltype(at::Tensor().grad_fn().get())()));
+  bool named = is_named(decltype(at::Tensor().grad_fn().get())());
+  return Py_BuildValue("lli", sum_over_threads(), registered, named);
 }
 static PyMethodDef methods[] = {{"answer", ask, METH_NOARGS, nullptr}, {}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tiny_native", nullptr, -1, methods};
@@ -92,9 +94,9 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("answer", &Negate<double>::appl
 
 
 def test_committed_files_are_packed_and_the_others_are_named(tmp_path):
-    committed = ("tiny/tuned.cubin", "tiny/libextra.a", "tiny/table.orig")
+    committed = ("tiny/tuned.cubin", "tiny/libextra.a", "tiny/table.orig", "tiny/viewer/build/lib/app.js")
     files = {**dict.fromkeys([*committed, "tiny/weights.pt"], "data"), ".gitignore": "*.pt\n"}
-    project = plain_project(tmp_path / "p", files=files, package_data={"tiny": ["*"]})
+    project = plain_project(tmp_path / "p", files=files, package_data={"tiny": ["**/*"]})
     commit_all(project)
     write_files(project, {"tiny/new.cubin": "data"})
     said = build(project, *FOR_OLD_CPU, "--no-test").stdout
@@ -119,10 +121,45 @@ def test_a_committed_module_and_build_folder_are_compiled_afresh(tmp_path, suffi
     assert b"fresh" in member(only_wheel(tmp_path / "dist"), ".so")
 
 
+def test_make_remakes_an_old_object_and_what_is_older_than_a_prebuilt_file(tmp_path):
+    rules = "all: word.h part.o\nword.h: word.cubin\n\tcp $< $@\npart.o: part.cpp\n"
+    files = {
+        "Makefile": rules,
+        "word.h": 'const char* word = "stale";',
+        "word.cubin": 'const char* word = "fresh";',
+        "part.cpp": 'const char* part() { return "compiled"; }',
+        "part.o": "",
+        "module.cpp": f'#include "word.h"\n{MODULE}',
+    }
+    prelude = "assert not os.system('make CXXFLAGS=-fPIC'); options['extra_objects'] = ['part.o']"
+    project = plain_project(tmp_path / "p", prelude=prelude, files=files)
+    for second, name in enumerate(files):
+        os.utime(project / name, (10**9 + second,) * 2)
+    commit_all(project)
+    build(project, *FOR_OLD_CPU, "--no-test")
+    assert all(word in member(only_wheel(tmp_path / "dist"), ".so") for word in (b"fresh", b"compiled"))
+
+
+def test_an_unpacked_sdist_keeps_the_data_that_only_its_file_list_names(tmp_path):
+    files = {"PKG-INFO": "", "tiny.egg-info/SOURCES.txt": "tiny/table.json\n", "tiny/table.json": "[1]"}
+    build(plain_project(tmp_path / "p", files=files, include_package_data=True), *FOR_OLD_CPU, "--no-test")
+    assert member(only_wheel(tmp_path / "dist"), "table.json") == b"[1]"
+
+
+@pytest.mark.parametrize("language", ["", "-x c++-header"])
+def test_a_header_can_be_precompiled(tmp_path, language):
+    prelude = f"assert not os.system('$CXX {language} all.hpp -o all.hpp.gch')"
+    project = plain_project(tmp_path / "p", prelude=prelude, files={"all.hpp": "int f();"})
+    assert " built " in build(project, *FOR_OLD_CPU, "--no-test").stdout
+
+
 def test_a_withheld_variable_that_the_project_reads_is_named_without_its_value(tmp_path):
     prelude = "assert os.getenv('WITH_X') or 'WITH_Y' in os.environ or os.path.exists('enough')"
+    prelude += "\ndict(os.environ).get('COPIED'); os.system('echo $IN_A_SHELL')"
     project = plain_project(tmp_path / "p", prelude=prelude, files={"Makefile": "WITH_Z ?= 0\n"})
-    variables = dict.fromkeys(("WITH_X", "WITH_Y", "WITH_Z", "CXXFLAGS", "UNREAD"), "sesame")
+    variables = dict.fromkeys(
+        ("WITH_X", "WITH_Y", "WITH_Z", "COPIED", "IN_A_SHELL", "CXXFLAGS", "UNREAD"), "sesame"
+    )
     for status in (1, 0):
         said = build(project, *FOR_OLD_CPU, "--no-test", status=status, **variables).stderr
         assert set(re.findall(r"reads (\w+), which is set", said)) >= variables.keys() - {"UNREAD"}
@@ -144,13 +181,16 @@ def setup(ext_modules, **others):
         (LENIENT.format(options={}), "int f() { return typo; }", "extra.cpp:1:18: error"),
         (LENIENT.format(options={"libraries": ["absent"]}), "", "cannot find -labsent"),
         ("os.system('$CXX -c extra.cpp -o extra.o')", "int f() { return typo; }", "extra.cpp:1:18: error"),
+        ("os.system('$CXX -c tmpl/extra.cpp')", "int f() { return typo; }", "extra.cpp:1:18: error"),
     ],
-    ids=["compile", "link", "script"],
+    ids=["compile", "link", "script", "folder"],
 )
 def test_an_error_that_the_script_swallows_fails_the_build_unless_it_is_waived(
     tmp_path, prelude, code, error
 ):
-    project = plain_project(tmp_path / "p", prelude=prelude, files={"extra.cpp": code})
+    project = plain_project(
+        tmp_path / "p", prelude=prelude, files={"extra.cpp": code, "tmpl/extra.cpp": code}
+    )
     assert error in build(project, *FOR_OLD_CPU, "--no-test", status=1).stderr
     assert not list(tmp_path.glob("dist/**/*.whl"))
     write_files(
@@ -170,6 +210,9 @@ with tempfile.NamedTemporaryFile("w", suffix=".c") as file:
 fails("echo '#error' > made.c && $CC -c made.c -o made.o")
 fails("$CC -c kept.c -o kept.o")
 fails("$CC -xc /dev/null -labsent")
+fails("$CC -qversion")
+fails("$CC -mno-such-flag -x c -c /dev/null -o flag.o")
+fails("echo '#error' | $CXX -x c++ -fsyntax-only -")
 fails("$CXX -c twice.cpp -o twice.o -fno-such-flag")
 subprocess.check_call("$CXX -c twice.cpp -o twice.o", shell=True)
 """
@@ -196,16 +239,21 @@ def test_a_hard_coded_cuda_folder_means_the_cells_toolkit(tmp_path, way):
     prelude += f"""
 import subprocess
 assert os.path.isdir("{USUAL}")
+subprocess.call("patch -N -p1 -i fix.patch", shell=True)
 subprocess.check_call(["make"])
 subprocess.check_call([os.path.join(os.sep, "opt", "cuda", "bin", "nvcc"), "--version"])
 options.update(extra_objects=["kernel.o"], libraries=["cudart_static"], library_dirs=["{USUAL}/lib64"])
 options.update(define_macros=[("HOME", '"{USUAL}"')])
 open("tiny/home.py", "w").write("{USUAL}")
+open("answer.h", "a").write('extern "C" {{ char generated[] = "{USUAL}"; }}')
 """
-    module = f'#include <{before}cuda_runtime_api.h>\nextern "C" {{ int version = CUDART_VERSION; char home[] = HOME; }}\n'
+    compiles = f"\t{USUAL}/bin/nvcc -I{USUAL}/include -Xcompiler -fPIC -c kernel.cu -o kernel.o\n"
+    module = f"#include <{before}cuda_runtime_api.h>\n"
+    module += 'extern "C" { int version = CUDART_VERSION; char home[] = HOME; }\n'
     files = {
         "module.cpp": module + MODULE,
-        "Makefile": f"all:\n\t{USUAL}/bin/nvcc -I{USUAL}/include -Xcompiler -fPIC -c kernel.cu -o kernel.o\n",
+        "Makefile": f"all: absent\n{compiles}",
+        "fix.patch": f"--- a/Makefile\n+++ b/Makefile\n@@ -1,2 +1,2 @@\n-all: absent\n+all:\n {compiles}",
     }
     build(plain_project(tmp_path / "p", prelude=prelude, files=files), *ONE_ARCH)
     wheel = only_wheel(tmp_path / "dist")
@@ -213,6 +261,7 @@ open("tiny/home.py", "w").write("{USUAL}")
     library = ctypes.CDLL(str(tmp_path / "module.so"))
     assert ctypes.c_int.in_dll(library, "version").value == 13000
     assert (ctypes.c_char * 20).in_dll(library, "home").value == member(wheel, "home.py") == USUAL.encode()
+    assert (ctypes.c_char * 20).in_dll(library, "generated").value == USUAL.encode()
     assert any("names a CUDA folder" in line for line in record_of(wheel)["adjustments"])
 
 
@@ -224,8 +273,8 @@ add_library(fixed SHARED kernel.cu)
 target_link_libraries(fixed {USUAL}/lib64/libcudart_static.a)
 install(TARGETS fixed DESTINATION fixed)
 """
-    pyproject = '[build-system]\nrequires = ["scikit-build-core", "cmake"]\nbuild-backend = "scikit_build_core.build"\n'
-    pyproject += '[project]\nname = "fixed"\nversion = "1"\n'
+    pyproject = '[build-system]\nrequires = ["scikit-build-core", "cmake"]\n'
+    pyproject += 'build-backend = "scikit_build_core.build"\n[project]\nname = "fixed"\nversion = "1"\n'
     files = {"CMakeLists.txt": cmake, "pyproject.toml": pyproject, "kernel.cu": KERNEL}
     build(write_files(tmp_path / "p", files), *ONE_ARCH)
     assert kernels_of(only_wheel(tmp_path / "dist"))

@@ -76,6 +76,17 @@ def test_what_earlier_builds_left_stays_behind_and_changes_no_hash():
     assert contents("src") == before
 
 
+def test_a_dependency_that_the_user_built_first_is_there_for_install():
+    for name in ("setup.py", "dep/setup.py", "dep/build/lib/libdep.a", "dep/build/CMakeCache.txt"):
+        write(f"src/{name}")
+    assert sorted(stage('path = "src"', as_is=True)[0]) == [
+        "dep/build/lib/libdep.a",
+        "dep/setup.py",
+        "setup.py",
+    ]
+    assert sorted(stage('path = "src"')[0]) == ["dep/setup.py", "setup.py"]
+
+
 def test_include_takes_globs_and_keeps_a_library_that_it_names():
     for name in ("pkg/setup.py", "a.h", "b.txt", "vendor/libv.a"):
         write(f"src/{name}")

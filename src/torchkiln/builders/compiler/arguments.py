@@ -14,6 +14,7 @@ DEPENDENCY_FILE = ("-MF", "--dependency-output")
 DEPENDENCY_TARGET = ("-MT", "-MQ", "--dependency-target-name")
 _TAKES_A_FILE = (*OUTPUT, *DEPENDENCY_FILE, *DEPENDENCY_TARGET, "-include", "--pre-include", "-imacros", "-D")
 _SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|c\+\+|cu|C|ptx)$")
+_HEADER = re.compile(r"\.(h|hh|hpp|hxx|H)$")
 _NO_LINK = {"-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"}
 
 
@@ -25,8 +26,15 @@ def source_of(arguments: list[str]) -> str | None:
     return next(iter(sources_of(arguments)), None)
 
 
+def inputs_of(arguments: list[str]) -> list[str]:
+    """The words that are no option's, as far as can be told."""
+    return [word for word in without(arguments, (*_TAKES_A_FILE, "-x", "-I", "-isystem")) if word[:1] != "-"]
+
+
 def links(arguments: list[str]) -> bool:
-    return _NO_LINK.isdisjoint(arguments) and any(word[:1] != "-" for word in arguments)
+    is_for_a_header = any(language.endswith("-header") for language in attached(arguments, "-x"))
+    linked = [word for word in inputs_of(arguments) if not _HEADER.search(word)]
+    return _NO_LINK.isdisjoint(arguments) and not is_for_a_header and bool(linked or "-" in arguments)
 
 
 def attached(arguments: list[str], option: str) -> list[str]:

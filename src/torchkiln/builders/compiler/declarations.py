@@ -178,8 +178,8 @@ def _classified(outline: str, code: str) -> Declared:
         return Declared(spreads=(owner[1],) if owner else _names(rest))
     member = _MEMBER.match(rest) if "::" in rest and rest.endswith(("}", "= default;")) else None
     is_unnamed = re.search(r"[<>]|\boperator\b", short)
-    names = () if is_unnamed else _names(rest)
-    return Declared(names, "member", member[1]) if member else Declared(names, kind)
+    known = () if is_unnamed else _names(rest)
+    return Declared(known, "member", member[1]) if member else Declared(known, kind)
 
 
 def _class(found: re.Match[str], outline: str) -> Declared:

@@ -18,6 +18,7 @@ from torchkiln.builders.compiler.arguments import (
     DEPENDENCY_FILE,
     OUTPUT,
     attached,
+    inputs_of,
     last_value,
     links,
     source_of,
@@ -105,9 +106,10 @@ def _is_trial(config: dict[str, Any], file: str, arguments: list[str]) -> bool:
     name = os.path.realpath(file)
     # Outside the build's own folders, a path such as /tmp/library/a.cpp says nothing.
     folder = next((one for one in (config["source"], config["work"]) if name.startswith(f"{one}/")), name)
-    is_named_so = re.search(r"/CMakeFiles/|/meson-private/|/tmp\w*/|/conftest\b", name[len(folder) :])
+    is_named_so = re.search(r"/CMakeFiles/|/meson-private/|/tmp(\w{8})?/|/conftest\b", name[len(folder) :])
     in_trial = re.search(r"/CMakeFiles/(CMake(Tmp|Scratch)|[\d.]+/)", f"{Path.cwd()}/")
-    return bool(is_named_so or in_trial or not _ONLY_PREPROCESSES.isdisjoint(arguments))
+    reads_no_file = not (source_of(arguments) or any(map(os.path.isfile, inputs_of(arguments))))
+    return bool(is_named_so or in_trial or reads_no_file or not _ONLY_PREPROCESSES.isdisjoint(arguments))
 
 
 def _libraries_read(config: dict[str, Any], arguments: list[str]) -> dict[str, str]:

@@ -25,9 +25,11 @@ from torchkiln.builders.compiler.arguments import (
 )
 from torchkiln.builders.compiler.cache import Cache
 from torchkiln.builders.compiler.folders import Folders
+from torchkiln.builders.compiler.toolkits import Toolkits
 
 _SEARCH_PATHS = ("-I", "-isystem", "-iquote", "-idirafter")
-_READS_ANOTHER_FILE = re.compile(r'incbin|\.include\s*\\"|#pragma GCC pch_preprocess')
+# The assembler's directives, in lower case, and gcc's mark for a precompiled header.
+_READS_ANOTHER_FILE = re.compile(rb'incbin|\.include[\s"\\]|pch_preprocess')
 # What the code that nvcc generates for the host includes.
 _STUBS_HEADERS = '#define __CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__\n#include "crt/host_runtime.h"\n'
 
@@ -56,6 +58,7 @@ class Steps:
         self._variables = dict(os.environ)
         self._digests: dict[Path, str] = {}
         self._own_states: list[object] = []
+        self._toolkits, self._holds_the_prefix = Toolkits(config), False
 
     def run(self, command: list[str]) -> bytes:
         done = subprocess.run(
@@ -74,8 +77,15 @@ class Steps:
             self._list_nvccs(words)
         else:
             self._list_gccs(words)
-        pool.side_by_side(self.config["pool"], [functools.partial(self._pass, one) for one in self.passes])
-        self._read_own_files()
+        passes = [functools.partial(self._pass, one) for one in self.passes]
+        pool.side_by_side(self.config["pool"], passes)
+        if self._holds_the_prefix:
+            for name in self._own_names():
+                self._toolkits.take_the_prefix_out(Path(name))
+            pool.side_by_side(self.config["pool"], passes)
+        for name in self._own_names():
+            self._own_states.append(_state(name))
+            self.own_files[name] = Path(name).read_bytes()
 
     def key(self, way: str) -> str:
         """Hash all that decides the output: each pass's text, and the words of the later steps."""
@@ -144,19 +154,24 @@ class Steps:
 
     def _pass(self, step: CompilerStep) -> None:
         self.messages.append(self.run(step.command))
-        text = step.files[-1].read_bytes().decode("latin-1")
+        content = step.files[-1].read_bytes()
+        text = content.decode("latin-1")
         self._digests[step.files[-1]] = self.cache.digest(text)
         self.included.update(preprocessed.included_files(text))
-        if _READS_ANOTHER_FILE.search(text):
+        if _READS_ANOTHER_FILE.search(content.lower()):
             self.reads_unseen_files = True
+        if self._toolkits.prefix in content:
+            self._holds_the_prefix = True
 
-    def _read_own_files(self) -> None:
+    def _own_names(self) -> list[str]:
         project = Folders([self.config["source"], f"{self.config['work']}/tmp"])
         toolchain = Folders(self.config["toolchain"])
-        for name in sorted({*sources_of(self._command), *self.included}):
-            if (project.hold(name) or not toolchain.hold(name)) and Path(name).is_file():
-                self._own_states.append(_state(name))
-                self.own_files[name] = Path(name).read_bytes()
+        names = sorted({*sources_of(self._command), *self.included})
+        return [
+            name
+            for name in names
+            if (project.hold(name) or not toolchain.hold(name)) and Path(name).is_file()
+        ]
 
 
 def _state(name: str) -> object:

@@ -15,6 +15,7 @@ from torchkiln.builders.compiler.folders import Folders
 USUAL_FOLDER = r"/(?:usr/local|usr/lib|opt)/+cuda(?:-\d[\d.]*\b)?(?![\w.-])"
 # In the build's folder. `builders/hard_coded.py` puts it before such a path in the project's files.
 PREFIX = "hard-coded"
+INCLUDE = re.compile(rb"[ \t]*#[ \t]*include\b")
 _PART = re.compile(r"(?:/targets/[^/]+|/extras/CUPTI)?(/(?:include|lib|lib64|bin|nvvm)(?:/.*)?)?$")
 _PATH = re.compile(
     r"(?:(?<![^\s,=:'\"])|(?<=^-[IL])|(?<=[\s,=]-[IL])|(?<=-isystem)|(?<=-idirafter))/[^\s,:'\"]+"
@@ -27,6 +28,7 @@ class Toolkits:
     def __init__(self, config: dict[str, Any]) -> None:
         self._home, self._work = f"{config['work']}/cuda", config["work"]
         self._ours = Folders([config["source"], config["work"], *config["cells_cuda"]])
+        self.prefix = os.fsencode(f"{self._work}/{PREFIX}")
 
     def redirect(self, arguments: list[str]) -> tuple[list[str], bool]:
         """Return the arguments with the cell's toolkit for any other, and whether there was another.
@@ -46,6 +48,18 @@ class Toolkits:
         if self._any_holds([*attached(words, "-L"), *searched], "libcudart.so"):
             words = [f"-L{self._home}/lib64", *words]
         return words, (words, after) != (arguments, before)
+
+    def take_the_prefix_out(self, source: Path) -> None:
+        """Give a generated source the path that the project wrote, since the binary may keep it."""
+        status, text = source.stat(), source.read_bytes()
+        lines = (one if INCLUDE.match(one) else one.replace(self.prefix, b"") for one in text.split(b"\n"))
+        restored = b"\n".join(lines)
+        if restored != text:
+            # By a rename, since other compiles may be reading it.
+            partial = source.with_name(f"{source.name}.{os.getpid()}")
+            partial.write_bytes(restored)
+            os.utime(partial, ns=(status.st_atime_ns, status.st_mtime_ns))
+            partial.replace(source)
 
     def foreign_header(self, files: Iterable[str]) -> str | None:
         """Find a file of another toolkit that a compile has read all the same."""
