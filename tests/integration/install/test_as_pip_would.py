@@ -75,7 +75,8 @@ def test_install_packs_what_git_ignores_and_compiles_its_own_module_afresh(tmp_p
 
 @pytest.mark.parametrize("command", ["install", "develop"])
 def test_a_swallowed_error_installs_nothing(tmp_path, python, command):
-    project = plain_project(tmp_path / "p", prelude="options['optional'] = True", files={"answer.h": ""})
+    files = {"answer.h": "", "tiny/__init__.py": ""}
+    project = plain_project(tmp_path / "p", prelude="options['optional'] = True", files=files)
     said = kiln(command, project, python, status=1).stderr
     assert "compile-error: module.cpp" in said and "was not declared" in said
     assert not list(tmp_path.glob("env/lib/*/site-packages/tiny*"))

@@ -164,8 +164,9 @@ def test_the_lines_promise_no_cu116_torch_for_python_3_11(tmp_path):
     assert "If you lack torch 1.13 (cu117)" in for_one and "download.pytorch.org" not in for_one
 
 
-def test_install_moves_to_a_newer_build_of_the_same_version_and_back_when_that_is_yanked(tmp_path, world):
-    user = User(tmp_path / "user", world.pypi, "2.9.1+cpu", with_pip=False)
+@pytest.mark.parametrize("with_pip", [True, False])
+def test_install_moves_to_a_newer_build_and_back_when_that_is_yanked(tmp_path, world, with_pip):
+    user = User(tmp_path / "user", world.pypi, "2.9.1+cpu", with_pip=with_pip)
     for number in (0, 1):
         wheel = tiny.wheel(tmp_path, "cpu", "2.9.1", number=number, headers=["Requires-Dist: helper"])
         tiny.add(tmp_path / "site", wheel)

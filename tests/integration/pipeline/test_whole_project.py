@@ -42,12 +42,7 @@ long sum_over_threads() {
   }
   return sum;
 }
-template <class T> auto is_named(T* node) -> decltype(node->name(), true) { return true; }
-bool is_named(...) { return false; }
-static PyObject* ask(PyObject*, PyObject*) {
-  bool named = is_named(decltype(at::Tensor().grad_fn().get())());
-  return Py_BuildValue("lli", sum_over_threads(), registered, named);
-}
+static PyObject* ask(PyObject*, PyObject*) { return Py_BuildValue("ll", sum_over_threads(), registered); }
 static PyMethodDef methods[] = {{"answer", ask, METH_NOARGS, nullptr}, {}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tiny_native", nullptr, -1, methods};
 PyMODINIT_FUNC PyInit_tiny_native() { return PyModule_Create(&definition); }
@@ -74,8 +69,16 @@ def test_a_third_partys_header_keeps_its_initializer_wherever_it_lies(answers):
     assert answers[1] == "1"
 
 
-def test_a_class_of_torchs_that_is_never_named_is_complete(answers):
-    assert answers[2] == "1"
+def test_a_class_of_torchs_that_is_never_named_is_complete(tmp_path):
+    detection = """#include <torch/csrc/autograd/function.h>
+template <class T> constexpr auto named(int) -> decltype(std::declval<T>().name(), true) { return true; }
+template <class T> constexpr bool named(long) { return false; }
+const char* verdict = named<decltype(*std::declval<at::Tensor>().grad_fn())>(0) ? "is-whole" : "is-not";
+"""
+    project = tiny_project(tmp_path / "p", files={"module.cpp": detection + MODULE})
+    words = ("--env=CPPFLAGS=-O1 -g0", "--no-test", "--timings", "--rebuild")
+    assert "module.cpp (pruned)" in build(project, *FOR_OLD_CPU, *words).stdout
+    assert b"is-whole" in member(only_wheel(tmp_path / "dist"), ".so")
 
 
 @pytest.mark.slow
