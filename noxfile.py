@@ -14,6 +14,8 @@ nox.options.reuse_existing_virtualenvs = True
 _ROOT = Path(__file__).parent
 _PROJECT = nox.project.load_toml(_ROOT / "pyproject.toml")
 _TABLE = tomllib.loads((_ROOT / "src/torchkiln/model/variants.toml").read_text(encoding="utf-8"))
+# A file's tests share their builds. More workers would only wait for the compilers' job pool.
+_IN_PARALLEL = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")
 
 
 def _install(session: nox.Session, *groups: str) -> None:
@@ -76,7 +78,14 @@ def changed_recipes(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """This repository's tests, with a real build and install."""
     _install(session, "test")
-    session.run("pytest", *session.posargs)
+    session.run("pytest", *_IN_PARALLEL, *session.posargs)
+
+
+@nox.session
+def quick(session: nox.Session) -> None:
+    """The tests that need no toolchain. Pass --cov to see which lines they reach."""
+    _install(session, "test")
+    session.run("pytest", "--numprocesses=auto", "tests/unit", "tests/released", *session.posargs)
 
 
 @nox.session(name="tests-slow")
