@@ -1,16 +1,12 @@
-"""What users stored with a release opens whole, and that release reads what is written today."""
+"""What users stored with a release opens whole."""
 
-import io
 import json
-import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
 import pytest
 
 from support import artifacts as tiny, gpu_host
-from support.command import REPOSITORY
 from support.files import contents
 from support.users import User
 from torchkiln.index import tree
@@ -155,32 +151,3 @@ def test_a_stored_bundle_runs_and_its_results_are_taken_in(kiln, tmp_path):
     assert kiln("index", "--add", *Path().glob("bundle/index/*/whl/*/*.whl"), "--dist", "new").status == 0
     assert kiln("test", "--results", "bundle/results.json", "--dist", "new").status == 0
     assert rows("new")["whl/cu130/tiny-0.1.0+cu130.torch2.11-py3-none-any.whl"]["level"] == "full"
-
-
-def test_the_released_install_reads_an_index_that_is_written_today(kiln, tmp_path):
-    source = subprocess.run(["git", "archive", "1d0679e", "src"], cwd=REPOSITORY, capture_output=True)
-    if source.returncode:
-        pytest.skip("this checkout lacks the commit of release 0.1.0")
-    with tarfile.open(fileobj=io.BytesIO(source.stdout)) as archive:
-        archive.extractall(tmp_path / "old", filter="data")
-    tiny.add_tested(tmp_path / "new", tiny.wheel(tmp_path, "cu128", "2.9.1"), tiny.conda_package(tmp_path))
-    for version in ("9.0", "9.0+cu12torch2.9cxx11abiTRUE", "9.0+cu128torch2.9cxx11abiFALSE"):
-        file = tiny.write_wheel(tmp_path, "tiny", version, {"tiny.py": "LABEL = 'too new'"})
-        stated = [] if "+" in version else ["--variant", "cu128", "--torch", "2.9"]
-        assert kiln("index", "--dist", tmp_path / "new", "--add", file, *stated).status == 0
-    for variant, platform in [
-        ("cu128", "manylinux_2_28_aarch64"),
-        ("cu128", "win_amd64"),
-        ("cpu", "macosx_14_0_arm64"),
-        ("rocm6.4", "manylinux_2_28_x86_64"),
-    ]:
-        file = tiny.write_wheel(tmp_path, "tiny", f"9.0+{variant}.torch2.9", {}, tag=f"py3-none-{platform}")
-        assert kiln("index", "--dist", tmp_path / "new", "--add", file).status == 0
-    assert kiln("publish", "published", "--dist", tmp_path / "new", "--allow-untested").status == 0
-
-    user = User(tmp_path / "user", "file:///none", "2.9.1+cu128")
-    user.variables["PYTHONPATH"] = str(tmp_path / "old/src")
-    old = [sys.executable, "-m", "torchkiln"]
-    assert user.run(*old, "--version").stdout == "torchkiln 0.1.0\n"
-    done = user.run(*old, "install", "tiny", "--index", "published")
-    assert user.has() == "cu128.torch2.9", done.stderr

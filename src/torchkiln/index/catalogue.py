@@ -1,7 +1,6 @@
 """`torchkiln-index.json`: one row for each artifact, with all that pages and `install` need.
 
-Release 0.1.0 refuses a higher schema, so the schema stays 1, and the rows that `old_clients` keeps from it go
-under `more_artifacts`. What this version does not know, it skips and writes back unchanged.
+What this version does not know, it skips and writes back unchanged.
 """
 
 import dataclasses
@@ -13,14 +12,13 @@ from typing import Any
 
 from torchkiln import report
 from torchkiln.errors import BadInput
-from torchkiln.index import old_clients, sidecars
+from torchkiln.index import sidecars
 from torchkiln.index.sidecars import Presence, Reader
 from torchkiln.model import layout
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.codec import NewerSchema, check_schema, from_json, loads, to_json
 
 _SCHEMA = 1
-_FOR_ALL, _FOR_NEWER = "artifacts", "more_artifacts"
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Artifact) if field.compare}
 _FIELD_OF_KEY = {"paces" if name == "slowest_cases" else name: name for name in _DEFAULTS}
 
@@ -30,9 +28,8 @@ class Catalogue:
     artifacts: Sequence[Artifact] = ()
     removed: dict[str, str] = field(default_factory=dict)  # the hash that each deleted file had
     other_keys: Mapping[str, Any] = field(default_factory=dict)
-    other_rows: Sequence[tuple[str, Any]] = ()  # each with the key that it is under
-    # By path and hash, with the key that the row is under: only its writer knows whether 0.1.0 may see them.
-    other_fields: Mapping[tuple[str, str], tuple[str, dict[str, Any]]] = field(default_factory=dict)
+    other_rows: Sequence[Any] = ()
+    other_fields: Mapping[tuple[str, str], dict[str, Any]] = field(default_factory=dict)  # by path and hash
     earlier: Sequence[Artifact] = field(default=(), compare=False)  # the rows that `current` started from
 
     @cached_property
@@ -41,44 +38,42 @@ class Catalogue:
 
     @property
     def other_paths(self) -> list[str]:
-        return [str(row.get("path")) if isinstance(row, dict) else "" for _, row in self.other_rows]
+        return [str(row.get("path")) if isinstance(row, dict) else "" for row in self.other_rows]
 
     def dump(self) -> bytes:
         """One row a line keeps a git branch's diffs small. A field that has its default is left out."""
         encode = json.JSONEncoder(default=to_json, sort_keys=True).encode
-        rows: dict[str, list[Any]] = {_FOR_ALL: []}
-        for one in self.artifacts:
-            row = {
-                key: getattr(one, name)
+        rows = [
+            {
+                key: value
                 for key, name in _FIELD_OF_KEY.items()
-                if getattr(one, name) != _DEFAULTS[name]
+                if (value := getattr(one, name)) != _DEFAULTS[name]
             }
-            key, unknown = self.other_fields.get((one.path, one.sha256), (_FOR_ALL, {}))
-            rows.setdefault(key if old_clients.may_see(one, row) else _FOR_NEWER, []).append(row | unknown)
-        for key, row in self.other_rows:
-            rows.setdefault(key, []).append(row)
-        lists = {key: "[\n" + ",\n".join(map(encode, listed)) + "\n]" for key, listed in rows.items()}
+            | self.other_fields.get((one.path, one.sha256), {})
+            for one in self.artifacts
+        ]
+        listed = ",\n".join(map(encode, [*rows, *self.other_rows]))
         keys = {**({"removed": self.removed} if self.removed else {}), **self.other_keys}
-        texts = lists | {key: encode(value) for key, value in keys.items()}
-        rest = "".join(f", {encode(key)}: {text}" for key, text in texts.items())
-        return f'{{"schema": {_SCHEMA}{rest}}}\n'.encode()
+        rest = "".join(f", {encode(key)}: {encode(value)}" for key, value in keys.items())
+        return f'{{"schema": {_SCHEMA}, "artifacts": [\n{listed}\n]{rest}}}\n'.encode()
 
 
 def load(content: bytes, source: str) -> Catalogue:
-    other_keys = {_FOR_NEWER: [], **check_schema(loads(content, source), _SCHEMA, source)}
+    other_keys = dict(check_schema(loads(content, source), _SCHEMA, source))
     del other_keys["schema"]
+    rows = from_json(list[Any], other_keys.pop("artifacts", None), source)
+    rows += from_json(list[Any], other_keys.pop("more_artifacts", []), source)  # 0.2.0 stored some there
     artifacts, other_rows, other_fields = [], [], {}
-    for under in (_FOR_ALL, _FOR_NEWER):
-        for row in from_json(list[Any], other_keys.pop(under, None), source):
-            try:
-                fields = from_json(dict[str, Any], row, source) if type(row) is not dict else row
-                known = {_FIELD_OF_KEY[key]: value for key, value in fields.items() if key in _FIELD_OF_KEY}
-                artifacts.append(from_json(Artifact, known, source))
-            except BadInput:
-                other_rows.append((under, row))
-                continue
-            if unknown := {key: value for key, value in row.items() if key not in _FIELD_OF_KEY}:
-                other_fields[row["path"], row["sha256"]] = (under, unknown)
+    for row in rows:
+        try:
+            fields = from_json(dict[str, Any], row, source) if type(row) is not dict else row
+            known = {_FIELD_OF_KEY[key]: value for key, value in fields.items() if key in _FIELD_OF_KEY}
+            artifacts.append(from_json(Artifact, known, source))
+        except BadInput:
+            other_rows.append(row)
+            continue
+        if unknown := {key: value for key, value in row.items() if key not in _FIELD_OF_KEY}:
+            other_fields[row["path"], row["sha256"]] = unknown
     removed = from_json(dict[str, str], other_keys.pop("removed", {}), source)
     return Catalogue(artifacts, removed, other_keys, other_rows, other_fields)
 

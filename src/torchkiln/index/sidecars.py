@@ -22,7 +22,7 @@ _DESCRIBED = (
     "requires_python requires metadata_sha256 repodata masked_flags_id cxx11_abi"
 )
 
-# In `FILE.tests/`. It has no suffix, so that release 0.1.0 passes over it.
+# In `FILE.tests/`. 0.2.0 stored it with no suffix.
 CURRENT_TESTS = "current-"
 
 Reader = Callable[[str], bytes]
@@ -63,7 +63,7 @@ class FileLink:
 
 @dataclass(frozen=True)
 class CurrentTests:
-    """`FILE.tests/current-HASH`: the fingerprint of each kind of test command, as last seen."""
+    """`FILE.tests/current-HASH.json`: the fingerprint of each kind of test command, as last seen."""
 
     SCHEMA: ClassVar[int] = 1
 
@@ -71,7 +71,7 @@ class CurrentTests:
 
     @property
     def file_name(self) -> str:
-        return CURRENT_TESTS + value_sha256(self.fingerprints)[:12]
+        return f"{CURRENT_TESTS}{value_sha256(self.fingerprints)[:12]}.json"
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def develop(recipe: Recipe, target: Interpreter, variant: Variant | None, option
             f"{recipe.name} is built from a download or with patches, so there is no place to build it in",
             "unpack its source, and run `torchkiln develop FOLDER`",
         )
-    cell = Cell(recipe.name, installed.build_in(target, variant, in_place=True), target.python)
+    cell = Cell(recipe.name, installed.build_in(target, variant), target.python)
     cell = resolve.resolved(cell, options.cuda_home)
     assert target.torch
     options = jobs.for_this_machine(cell, options)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from torchkiln import report
 from torchkiln.errors import BadInput, Unavailable
 from torchkiln.host.interpreter import Interpreter
 from torchkiln.model import platforms, spelling, table
@@ -11,8 +10,8 @@ from torchkiln.model.variant import CPU, Variant
 from torchkiln.upstream import facts
 
 
-def build_in(target: Interpreter, variant: Variant | None, *, in_place: bool = False) -> TorchBuild:
-    """`variant` is the extension's, if it is not the torch's own. A build `in_place` has no label."""
+def build_in(target: Interpreter, variant: Variant | None) -> TorchBuild:
+    """Describe the environment's torch. `variant` is the extension's, if it is not the torch's own."""
     torch = target.torch
     if torch is None:
         raise Unavailable(
@@ -20,13 +19,10 @@ def build_in(target: Interpreter, variant: Variant | None, *, in_place: bool = F
         )
     variant = variant or torch.variant
     if variant != CPU and not (variant.is_cuda and variant.cuda_major == torch.variant.cuda_major):
-        mismatch = f"torch {torch.version} is for {torch.variant}"
-        if not in_place:
-            raise BadInput(
-                f"{mismatch}, so torchkiln cannot build {variant} against it",
-                "pass --variant cpu" + ", or leave --variant out" * torch.variant.is_cuda,
-            )
-        report.warn(f"building for {variant}, although {mismatch}")
+        raise BadInput(
+            f"torch {torch.version} is for {torch.variant}, so torchkiln cannot build {variant} against it",
+            "pass --variant cpu" + (", or leave --variant out" if torch.variant.is_cuda else ""),
+        )
     listed = table.assumed(
         spelling.torch(torch.plain_version), variant, target.python, platform=platforms.default()
     )

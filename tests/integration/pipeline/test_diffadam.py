@@ -97,12 +97,13 @@ def test_another_folder_gives_the_same_bytes(built, tmp_path, compiler_cache):
 def test_develop_compiles_only_what_changed_and_leaves_nothing_for_a_wheel(tmp_path):
     folder = copy_of_repository(tmp_path / "project")
     env = environment(tmp_path / "env", **OLD_TORCH)
-    develop = ("develop", "--interpreter", env.python, "--cuda-arch", "8.0+PTX")
-    torchkiln(*develop, "--variant", "cu116", cwd=folder)
-    assert python_in(env, "-c", TRAIN).stdout == "cu116 1.12.1+cu102\n"
+    develop = ("develop", "--interpreter", env.python, "--cuda-arch", "7.5+PTX")
+    assert "cannot build cu116" in torchkiln(*develop, "--variant", "cu116", cwd=folder, status=2).stderr
+    torchkiln(*develop, cwd=folder)
+    assert python_in(env, "-c", TRAIN).stdout == "cu102 1.12.1+cu102\n"
     with (folder / "csrc/cpu.cpp").open("a") as source:
         source.write(f'\nextern "C" const char* edited() {{ return "{tmp_path}"; }}\n')
-    assert "compiled: cpu.cpp\n" in torchkiln(*develop, "--variant", "cu116", cwd=folder).stdout
+    assert "compiled: cpu.cpp\n" in torchkiln(*develop, cwd=folder).stdout
     torchkiln("build", "--variant", "cpu", "--torch", "1.12", "--builder", "native", "--no-test", cwd=folder)
     assert device_code(only_wheel(folder / "dist")) == set()
 

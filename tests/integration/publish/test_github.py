@@ -46,7 +46,7 @@ def dist(tmp_path):
 def served(github):
     """The paths in the catalogue, after fetching each file as a user would and checking its hash."""
     document = json.loads(github.branch.stored().get("torchkiln-index.json", "{}"))
-    rows = document.get("artifacts", []) + document.get("more_artifacts", [])
+    rows = document.get("artifacts", [])
     for row in rows:
         url = row.get("url") or f"{github.site}/{row['path']}"
         assert hashlib.sha256(urllib.request.urlopen(url).read()).hexdigest() == row["sha256"]

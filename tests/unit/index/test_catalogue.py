@@ -9,11 +9,11 @@ from hypothesis import given, settings, strategies as st
 from support import artifacts as tiny
 from support.files import write_files
 from torchkiln.errors import BadInput
-from torchkiln.index import catalogue, old_clients, published
+from torchkiln.index import catalogue, published
 from torchkiln.index.catalogue import Catalogue
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.torch import FormatName
-from torchkiln.model.variant import CPU, Variant
+from torchkiln.model.variant import CPU
 
 ENTRY = Artifact("whl/cpu/a-1+cpu.torch2.9-py3-none-any.whl", "0", 1, FormatName.WHEEL, "a", "1", CPU, "2.9")
 JSON = st.recursive(
@@ -38,29 +38,6 @@ def test_a_row_with_a_damaged_field_is_read_or_skipped_and_never_lost(field, val
     loaded = catalogue.load(json.dumps(document).encode(), "here")
     assert len(loaded.artifacts) + len(loaded.other_rows) == 1
     assert catalogue.load(loaded.dump(), "here") == loaded
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"path": "whl/torch2.9/cpu/a-1-py3-none-any.whl"},
-        {"variant": Variant("cuda", (12,))},
-        {"version": "1+cputorch2.9cxx11abifalse", "cxx11_abi": False},
-    ],
-)
-def test_a_row_that_the_first_release_would_get_wrong_goes_under_the_new_key(fields):
-    entry = replace(ENTRY, **fields)
-    content = Catalogue([entry, ENTRY]).dump()
-    assert [len(json.loads(content)[key]) for key in ("artifacts", "more_artifacts")] == [1, 1]
-    assert catalogue.load(content, "here").artifacts == [ENTRY, entry]
-
-
-def test_a_field_that_nobody_has_cleared_keeps_its_row_from_the_first_release():
-    assert old_clients.may_see(ENTRY, {"path": ENTRY.path})
-    assert not old_clients.may_see(ENTRY, {"path": ENTRY.path, "new": 1})
-    [row] = json.loads(Catalogue([ENTRY]).dump())["artifacts"]
-    newer = {"schema": 1, "artifacts": [], "more_artifacts": [row | {"new": 1}, {"path": "strange"}]}
-    assert json.loads(catalogue.load(json.dumps(newer).encode(), "here").dump()) == newer
 
 
 def test_what_a_newer_version_wrote_is_skipped_and_kept(kiln, tmp_path):

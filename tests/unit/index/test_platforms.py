@@ -1,6 +1,5 @@
 """One index for every platform, with wheels that were built elsewhere."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -57,11 +56,6 @@ def test_install_chooses_by_platform(site, variant, machine, expected):
         tree.artifacts(site), choose.InstallTarget("3.12", "2.36", machine, torch), SpecifierSet()
     )
     assert [one.artifact.file for one in verdicts if not one.objections] == expected
-
-
-def test_the_first_release_is_not_shown_a_variant_that_it_cannot_read(site):
-    catalogue = json.loads((site / "torchkiln-index.json").read_text())
-    assert [row["variant"] for row in catalogue["more_artifacts"]] == ["rocm7.1"]
 
 
 def test_a_rocm_wheel_with_no_label_is_adopted_as_stated(tmp_path):

@@ -1,6 +1,5 @@
 """Cells, labels and pages: for the stable ABI, for a nightly, and as a recipe spells them."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -130,10 +129,7 @@ def test_pip_and_install_take_the_exact_build_first_and_else_the_stable_one(
     assert chosen["chosen"]["version"] == f"0.1.0+cu130.{label}"
 
 
-def test_old_clients_see_only_the_builds_for_one_public_release(dist):
-    catalogue = json.loads((dist / "torchkiln-index.json").read_text())
-    assert [row["version"][12:] for row in catalogue["artifacts"]] == ["torch2.10", "torch2.12"]
-    assert len(catalogue["more_artifacts"]) == 2
+def test_no_page_is_written_for_a_torch_that_has_no_build(dist):
     assert not list(dist.glob("whl/torch2.9")) and not list(dist.glob("whl/*/cu132"))
 
 
