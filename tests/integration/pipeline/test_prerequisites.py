@@ -93,7 +93,7 @@ def test_a_build_requirement_is_there_for_setup_py_and_its_change_rebuilds(tmp_p
         checked = f"import kilntop_native\nassert kilntop_native.answer() == {value + 10}\n"
         (tmp_path / "recipes/kilntop/kilntop/__init__.py").write_text(checked)
         done = torchkiln("build", "kilntop", *FOR_CPU, cwd=tmp_path)
-    assert "the wheel of kilnbase has changed" in done.stderr
+        assert done.stdout.count(" built ") == 2
 
 
 @pytest.mark.parametrize("named", [["kilna"], ["kilna", "kilnb"]])
