@@ -62,7 +62,10 @@ def exports_in(library):
 
 
 def initializers_in(library):
-    """For each function that the loader runs, the named functions that it calls, in their order."""
+    """For each function that the loader runs, the named functions that it calls, in their order.
+
+    The standard library's are left out, since gcc may inline or clone them.
+    """
     elf = ELFFile(io.BytesIO(library.read_bytes()))
     array = elf.get_section_by_name(".init_array")
     slots = range(array["sh_addr"], array["sh_addr"] + array["sh_size"])
@@ -74,7 +77,7 @@ def initializers_in(library):
     for start in filter(sizes.get, starts):
         span = (f"--start-address={start}", f"--stop-address={start + sizes[start]}")
         code = subprocess.run(["objdump", "-d", *span, library], capture_output=True, text=True, check=True)
-        found.append(re.findall(r"<(\w+)@plt>", code.stdout))
+        found.append(re.findall(r"<(?!_ZN?K?St|_Znw|_Zdl)(\w+)@plt>", code.stdout))
     return found
 
 
