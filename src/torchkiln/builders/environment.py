@@ -182,7 +182,8 @@ def configure(
     conda_site = (conda_host or work) / f"lib/python{job.cell.python}/site-packages"
     real = shims.RealCompilers(
         programs={"gcc": gcc.program("gcc"), "g++": gcc.program("g++"), **nvcc},
-        identity=f"{gcc.prefix.name} {gcc.version} {tools.cuda_identity} {device.version if device else ''}",
+        identity=f"{gcc.prefix.name} {gcc.version}",
+        cuda_identity=f"{tools.cuda_identity} {device.version}" if device else "",
         torch_headers=(conda_site if conda_host else torch_site) / "torch/include",
         cuda_folders=tuple(cuda_folders),
         link_flags=tuple(link_flags),

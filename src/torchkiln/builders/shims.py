@@ -37,9 +37,10 @@ static const int gpus[] = {ARCHS};
 @dataclass(frozen=True)
 class RealCompilers:
     programs: dict[str, Path]  # the real "gcc", "g++" and, if any, "nvcc"
-    identity: str  # tells these compilers from any others
+    identity: str  # tells this gcc from any other
     torch_headers: Path
     cuda_folders: tuple[Path, ...] = ()  # where the cell's CUDA headers and libraries really lie
+    cuda_identity: str = ""
     link_flags: tuple[str, ...] = ()
     include_flags: tuple[str, ...] = ()
     folders: tuple[Path, ...] = ()  # parts of the toolchain that may lie outside the cache
@@ -123,6 +124,7 @@ def write(
         "cross": compilers.cross,
         "ccache": str(ccache or ""),
         "identity": f"{compilers.identity} {hashing.tree_sha256(compiler)}",
+        "cuda_identity": compilers.cuda_identity,
         "recompile": job.recompile,
         "fast": job.fast_compile,
         "torch_headers": [str(compilers.torch_headers / name) for name in _TORCH_HEADERS],

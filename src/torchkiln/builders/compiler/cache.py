@@ -21,14 +21,16 @@ _BUILD_TOOLS_FOLDER = re.compile(r"(?<=/build/tmp/tmp)\w{8}")
 
 
 class Cache:
-    def __init__(self, config: dict[str, Any], scratch: Path) -> None:
+    def __init__(self, config: dict[str, Any], kind: str, scratch: Path) -> None:
         self._config, self._scratch = config, scratch
+        # All that CUDA means to gcc shows in the text, so variants share its objects.
+        self._nvcc = config["cuda_identity"] if kind == "nvcc" else ""
 
     def key(self, *inputs: object) -> str:
         """Hash these together with the compilers, and with the flags that the shims add to their calls."""
         variables = sorted(pair for pair in os.environ.items() if _COMPILER_VARIABLE.match(pair[0]))
         added = [self._config[name] for name in ("identity", "flags", "cpu_flags")]
-        text = self.without_folders(json.dumps([added, variables, inputs]))
+        text = self.without_folders(json.dumps([added, self._nvcc, variables, inputs]))
         return hashlib.sha256(text.encode()).hexdigest()
 
     def without_folders(self, text: str) -> str:

@@ -47,7 +47,7 @@ class CompilerStep:
 
 class Steps:
     def __init__(self, config: dict[str, Any], command: list[str], kind: str, scratch: Path) -> None:
-        self.config, self.scratch, self.cache = config, scratch, Cache(config, scratch)
+        self.config, self.scratch, self.cache = config, scratch, Cache(config, kind, scratch)
         self.messages: list[bytes] = []
         self.passes: list[CompilerStep] = []  # the preprocessor's runs
         self.later: list[CompilerStep] = []
