@@ -19,7 +19,7 @@ _PATCHED = re.compile(rb"(?:---|\+\+\+) (?!/dev/null)(?:\S*/)?(\S+)")
 
 
 def redirect(source: StagedSource, copy: Path, work: Path) -> None:
-    """`copy` is the root of a copy of `source`."""
+    """Put the prefix before each CUDA folder that the build files and `#include` lines under `copy` name."""
     prefix = os.fsencode(work / PREFIX)
 
     def prefixed(found: re.Match[bytes]) -> bytes:
@@ -31,31 +31,29 @@ def redirect(source: StagedSource, copy: Path, work: Path) -> None:
 
     scripts = {Path(name).name for name in source.scripts}
 
+    def is_script(name: str) -> bool:
+        return name in scripts or bool(_BUILD_FILE.fullmatch(name))
+
     def redirected(name: str, line: bytes) -> bytes:
-        is_script = name in scripts or _BUILD_FILE.fullmatch(name)
-        return (
-            _FOLDER.sub(prefixed, line)
-            if is_script or (_CODE.fullmatch(name) and INCLUDE.match(line))
-            else line
-        )
+        if is_script(name) or (_CODE.fullmatch(name) and INCLUDE.match(line)):
+            return _FOLDER.sub(prefixed, line)
+        return line
 
     def patch(lines: list[bytes]) -> Iterator[bytes]:
-        """Each line changes as that of the patched file does, so that it still applies."""
+        """Change a patch's lines as those of the patched files are changed, so that it still applies."""
         name = ""
         for line in lines:
             name = os.fsdecode(header[1]) if (header := _PATCHED.match(line)) else name
             yield line[:1] + redirected(name, line[1:])
 
     for file in (copy / name for name in source.files):
-        is_read = file.name in scripts or any(
-            one.fullmatch(file.name) for one in (_BUILD_FILE, _CODE, _PATCH)
-        )
-        text = file.read_bytes() if is_read and not file.is_symlink() else b""
+        is_patch = _PATCH.fullmatch(file.name)
+        if not (is_patch or is_script(file.name) or _CODE.fullmatch(file.name)) or file.is_symlink():
+            continue
+        text = file.read_bytes()
         if b"/cuda" in text and _FOLDER.search(text):
             status, lines = file.stat(), text.split(b"\n")
-            changed = (
-                patch(lines) if _PATCH.fullmatch(file.name) else (redirected(file.name, one) for one in lines)
-            )
+            changed = patch(lines) if is_patch else (redirected(file.name, line) for line in lines)
             file.write_bytes(b"\n".join(changed))
             os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
 

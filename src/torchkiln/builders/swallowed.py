@@ -14,7 +14,7 @@ _NAMED_AS_A_PROBE = re.compile(r"(?i)(?<![a-z])(tests?|checks?|probes?|try|has|h
 
 
 def errors(job: Job, shims: Shims, calls: list[dict[str, Any]], root: str) -> tuple[Finding, ...]:
-    """`root` is where the source lay for the compilers."""
+    """Return a finding for each failed call that was no probe. The compilers saw the source at `root`."""
     listing = shims.asked / "sources"
     declared = set(os.fsdecode(listing.read_bytes()).split("\0")) if listing.exists() else set()
     last = {tuple(call["target"]): call for call in sorted(calls, key=lambda call: call["ended"])}

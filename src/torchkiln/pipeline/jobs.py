@@ -72,7 +72,10 @@ def local_archs(release: CudaRelease) -> tuple[str, ...]:
 
 
 def for_this_machine(cell: Cell, options: Options) -> Options:
-    """The archs come from the command line, else from `TORCH_CUDA_ARCH_LIST`, else from the GPUs."""
+    """Return the options of `install` and `develop`, which build on this host as pip would.
+
+    The archs come from the command line, else from `TORCH_CUDA_ARCH_LIST`, else from the GPUs.
+    """
     options = replace(options, as_is=True, builder="native")
     if not cell.cuda or options.cuda_archs or "TORCH_CUDA_ARCH_LIST" in options.env:
         return options

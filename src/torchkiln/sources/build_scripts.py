@@ -68,7 +68,7 @@ class BuildScripts:
 
     @property
     def variables(self) -> frozenset[str]:
-        """Those that the scripts name. A Python script's are also noted as they are read."""
+        """Return the environment variables that the build scripts seem to read."""
         texts = [self._read(name) for name in self._names if name in self._texts or _MAKEFILE.search(name)]
         named = {"".join(found) for text in texts for found in _VARIABLE.findall(text)}
         # A copy of the environment can be read unseen.

@@ -147,7 +147,7 @@ class Listing:
         return destination
 
     def _is_an_old_build(self, name: str, base: str, kind: str) -> bool:
-        """Even a committed one would stand in for this build's compiles."""
+        """Tell whether an earlier build left this. Committed or not, it would replace this one's compiles."""
         if base in _NEVER_SOURCE:
             return True
         if kind == FILE or not (path := self.origin / name).is_dir():

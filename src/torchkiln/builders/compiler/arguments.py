@@ -27,7 +27,7 @@ def source_of(arguments: list[str]) -> str | None:
 
 
 def inputs_of(arguments: list[str]) -> list[str]:
-    """The words that are no option's, as far as can be told."""
+    """Return the words that may be input files: all but the options, and the values of the common ones."""
     return [word for word in without(arguments, (*_TAKES_A_FILE, "-x", "-I", "-isystem")) if word[:1] != "-"]
 
 

@@ -42,7 +42,7 @@ def compile_checked(front: list[CompilerStep], output: Path, compile_host: Calla
 
 
 def _refuse_placeholders(host_code: Path) -> None:
-    """The assembler then fails if one is used. Those that are not leave no trace."""
+    """Make the assembler fail if the host's code uses a kernel that nvcc gave only a placeholder body."""
     text = _read(host_code)
     if "__wrapper__device_stub_" in text and _PLACEHOLDER not in text:
         raise CompilePlainly("nvcc's host code is not of the known form")

@@ -102,7 +102,8 @@ def _placed(stretches: list[Stretch]) -> tuple[list[_Placed], set[str]]:
 
 
 def _emits_a_vtable(declared: Declared, virtual: set[str]) -> bool:
-    """A virtual function that is defined outside its class may. A destructor or an operator may be one."""
+    """Tell whether this may define a virtual function outside its class, which makes gcc emit the vtable."""
+    # A destructor or an operator can override one without a name in common.
     names, owner = declared.names, declared.kind == "member" and declared.needs
     return bool(owner) and (not names or owner in names or not virtual.isdisjoint(names))
 
