@@ -85,7 +85,8 @@ def tests(session: nox.Session) -> None:
 def quick(session: nox.Session) -> None:
     """The tests that need no toolchain. Pass --cov to see which lines they reach."""
     _install(session, "test")
-    session.run("pytest", "--numprocesses=auto", "tests/unit", "tests/released", *session.posargs)
+    chosen = ("tests/unit", "tests/released", "-m", "not toolchain")
+    session.run("pytest", "--numprocesses=auto", *chosen, *session.posargs)
 
 
 @nox.session(name="tests-slow")

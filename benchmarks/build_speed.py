@@ -24,11 +24,11 @@ from pathlib import Path
 import compile_cost
 
 from torchkiln import settings
+from torchkiln.build.sources import stage
 from torchkiln.model import archs, platforms, table
 from torchkiln.model.cell import Cell
 from torchkiln.model.variant import Variant
 from torchkiln.recipes import load
-from torchkiln.sources import stage
 from torchkiln.store import cache
 from torchkiln.toolchain import conda, layers, torch
 

@@ -8,11 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from torchkiln.builders import cuda_home
+from torchkiln.build.sources import stage
 from torchkiln.model import archs
-from torchkiln.sources import stage
 from torchkiln.toolchain import emulation, environments, layers, selection
-from torchkiln.toolchain.torch import for_scripts
+from torchkiln.toolchain.cuda import home
+from torchkiln.toolchain.torch import fetch as fetch_torch, for_scripts
 
 PYTHONS = ("3.12", "3.10", "3.11", "3.13", "3.14")
 # For a project that hard-codes its archs, so that both sides compile the same ones.
@@ -44,18 +44,19 @@ def fetch(recipe, cell):
     """The toolchain and a layer of build tools, so that neither side pays for a download."""
     build = recipe.build
     chosen = selection.choose(
-        cell, cuda_compilers=build.cuda_compilers, sibling_torch=build.sibling_torch, cuda_home=None
+        cell.torch, cell.python, cuda_compilers=build.cuda_compilers, sibling_torch=build.sibling_torch
     )
     environments.requirements_layer(for_scripts(chosen.torch), ["setuptools", "wheel", "packaging"])
     if cell.platform.is_foreign:
         layers.python(cell.python, cell.platform)
         emulation.fetch(cell.platform)
-    return chosen.fetch(), chosen.torch
+    chosen.tools  # noqa: B018 (fetches them)
+    return chosen, chosen.torch
 
 
 def plain_variables(toolchain, cell, arch_list, work, python):
     """What leads `pip wheel` to torchkiln's compilers, with nothing in between."""
-    tools = toolchain.compilers
+    tools = toolchain.tools
     env = {
         **os.environ,
         "PATH": f"{python.parent}:/usr/bin:/bin",
@@ -64,14 +65,16 @@ def plain_variables(toolchain, cell, arch_list, work, python):
     env |= {"CC": str(tools.gcc.program("gcc")), "CXX": str(tools.gcc.program("g++"))}
     env |= {"TORCH_CUDA_ARCH_LIST": arch_list, "MAX_JOBS": os.environ.get("MAX_JOBS", str(os.cpu_count()))}
     env["LDSHARED"], env["LDCXXSHARED"] = f"{env['CC']} -shared", f"{env['CXX']} -shared"
-    if tools.cuda and tools.cuda.kind == "nvrtc":
-        env["TORCHKILN_BUILD_NVRTC"] = str(tools.cuda.path)
-    elif tools.cuda:
-        cuda_home.assemble(work / "cuda", tools.cuda.path, toolchain.torch.site_packages, cell.platform)
+    if tools.device and tools.device.kind == "nvrtc":
+        env["TORCHKILN_BUILD_NVRTC"] = str(tools.device.path)
+    elif tools.device:
+        home.assemble(
+            work / "cuda", tools.device.path, fetch_torch(toolchain.torch).site_packages, cell.platform
+        )
         numbers = " ".join(archs.bare(arch).replace(".", "") for arch in archs.parse(arch_list))
         nvcc = work / "cuda/bin/nvcc"
         nvcc.unlink()
-        nvcc.write_text(NVCC.format(archs=numbers, nvcc=shlex.quote(f"{tools.cuda.path}/bin/nvcc")))
+        nvcc.write_text(NVCC.format(archs=numbers, nvcc=shlex.quote(f"{tools.device.path}/bin/nvcc")))
         nvcc.chmod(0o755)
         env |= {"CUDA_HOME": str(work / "cuda"), "PATH": f"{work}/cuda/bin:{env['PATH']}"}
     return env
@@ -80,8 +83,8 @@ def plain_variables(toolchain, cell, arch_list, work, python):
 def with_pip(recipe, cell, arch_list, work):
     toolchain, torch = fetch(recipe, cell)
     tools = environments.requirements_layer(torch, ["setuptools", "wheel", "packaging", "pip", "ninja"])
-    site_packages = [tools.site_packages, toolchain.torch.site_packages]
-    python = layers.new_environment(toolchain.compilers.python, work / "env", site_packages)
+    site_packages = [tools.site_packages, fetch_torch(toolchain.torch).site_packages]
+    python = layers.new_environment(toolchain.tools.python, work / "env", site_packages)
     env = plain_variables(toolchain, cell, arch_list, work, python) | recipe.build.env_for(cell.variant)
     env["PATH"] += f":{tools.folder}/bin"
     with stage.staged(recipe) as source:

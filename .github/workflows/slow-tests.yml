@@ -20,11 +20,10 @@ jobs:
       matrix:
         tests:
           - integration/audit
-          - integration/builders
+          - integration/build
           - integration/index
           - integration/install
           - integration/packages
-          - integration/pipeline
           - integration/publish
           - integration/toolchain
           - integration/upstream

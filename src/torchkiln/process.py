@@ -17,6 +17,8 @@ from torchkiln import report
 from torchkiln.errors import Failed, Unavailable, disk_full
 
 Arguments = Sequence[str | Path]
+# Those that are run by their path, under any Python.
+SCRIPTS = Path(__file__).parent / "inject/scripts"
 
 _running: set["subprocess.Popen[bytes]"] = set()
 _stopping = threading.Event()

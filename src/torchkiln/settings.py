@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from torchkiln.errors import BadInput
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
@@ -57,8 +59,6 @@ def user_path(text: str) -> Path:
 def cache_dir() -> Path:
     if chosen := get("TORCHKILN_CACHE"):
         return user_path(chosen).resolve()
-    from platformdirs import user_cache_path
-
     return user_cache_path("torchkiln").resolve()
 
 

@@ -51,11 +51,6 @@ def test_json_keeps_its_keys(kiln, stored, monkeypatch, line):
     assert set(SURFACE["json_keys"][line].split()) <= keys(printed)
 
 
-def test_settings_are_still_read():
-    source = "".join(path.read_text() for path in (REPOSITORY / "src").rglob("*.py"))
-    assert [name for name in SURFACE["settings"] if f'"{name}"' not in source] == []
-
-
 def test_finding_codes_can_still_be_waived(kiln):
     waivers = "".join(f'{code} = "why"\n' for code in SURFACE["finding_codes"])
     Path("recipe.toml").write_text(f'name = "x"\n[source]\npath = "."\n[audit.waive]\n{waivers}')

@@ -16,7 +16,8 @@ from torchkiln.model import platforms
 from torchkiln.model.codec import to_json
 from torchkiln.model.records import BuildRecord
 from torchkiln.store import cache, download, mirrors, package_pages
-from torchkiln.toolchain import compilers, cuda
+from torchkiln.toolchain import compilers
+from torchkiln.toolchain.cuda import sources
 
 TAG = "py3-none-manylinux_2_28_x86_64"
 LABELLED = "1.0+cu130.torch2.11"
@@ -131,7 +132,7 @@ class Binaries:
 
     @cached_property
     def toolkit(self):
-        return cuda.choose(cuda_of("cu130"), ["nvcc"], None).fetch().path
+        return sources.choose(cuda_of("cu130"), ["nvcc"], None).fetch().path
 
     def library(self, source, *flags, name="_C.so"):
         command = [self.gxx, "-shared", "-fPIC", "-O1", "-Wl,--no-as-needed", f"-Wl,-soname,{name}"]

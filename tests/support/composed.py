@@ -1,18 +1,14 @@
 """Programs that are composed from constructs.toml, and compiled through the real shims."""
 
 import os
-import subprocess
-import sys
 import tomllib
-from dataclasses import replace
 from pathlib import Path
 
 from support import kernels
-from support.cells import cell_of
 from support.files import write_files
-from torchkiln.builders import shims
-from torchkiln.builders.job import Job
-from torchkiln.recipes.schema import Recipe, Source, StagedSource
+from support.toolchains import toolchain_for
+from torchkiln.inject import reports
+from torchkiln.inject.config import Project
 
 _TABLE = tomllib.loads(Path(__file__).with_name("constructs.toml").read_text())
 CONSTRUCTS = {f"{row}.{name}": one for row, named in _TABLE.items() for name, one in named.items()}
@@ -58,19 +54,15 @@ def compose(folder, source, names, *, unused=(), header_of=lambda name: 0, wrap=
     return write_files(folder, files)
 
 
-def outcome(folder, source, compilers, *, fast, flags=(), archs=("8.0",)):
+def outcome(folder, source, *, fast, flags=(), archs=("8.0",)):
     """Compile, link and run it. Returns what can be compared, and the report of the compile."""
     work, project = folder / ("fast" if fast else "plain"), folder / "source"
-    recipe, staged = Recipe("composed", folder, Source(path=project)), StagedSource(project, project, "")
-    cell = cell_of("composed", "2.11.0", "cu130", "3.11")
-    job = Job(recipe, cell, staged, archs, False, {}, work / "log", fast_compile=fast)
-    real = replace(compilers, torch_headers=folder / "torch/include")
-    front = shims.write(job, real, work=work, source=project, python=sys.executable, ccache=None, withheld=())
-    variables = {**os.environ, "PATH": f"{front.bin}:{os.environ['PATH']}"}
+    environment = toolchain_for(archs).activate(work, folder).inheriting({"PATH": os.environ["PATH"]})
+    environment = environment.configured(fast=fast, ccache="", project=Project(str(project)))
 
     def run(*words):
-        done = subprocess.run(words, cwd=project, env=variables, capture_output=True, text=True)
-        assert done.returncode == 0, f"{words}\n{done.stdout}{done.stderr}"
+        done = environment.run(words, cwd=project)
+        assert done.status == 0, f"{words}\n{done.stdout}{done.stderr}"
         return done.stdout
 
     host = ["-fopenmp", "-fPIC", *flags]
@@ -79,7 +71,7 @@ def outcome(folder, source, compilers, *, fast, flags=(), archs=("8.0",)):
         compiler = ["nvcc", "--extended-lambda", "-Xcompiler", ",".join(host)]
     includes = (f"-I{folder}/torch/include", f"-I{folder}/sdk/sysroot/usr/include")
     run(*compiler, "-std=c++17", *includes, "-c", source, "-o", work / "main.o")
-    (report,) = front.compiles()
+    (report,) = reports.compiles(environment.config.layout.compiles)
     run(*compiler, work / "main.o", "-o", work / "main")
     binary = (work / "main.o").read_bytes()
     found = {"kernels": kernels.kernels_in(binary), "symbols": kernels.symbols_in(binary)}

@@ -11,9 +11,9 @@ import pip
 
 from support.cells import cell_of
 from support.files import write_files
-from torchkiln.builders.cuda_home import link_all
 from torchkiln.model import table
 from torchkiln.toolchain import layers, torch
+from torchkiln.toolchain.activation import link_all
 
 
 def publish_torch(root, version, python="3.11", files=None, *, folder=None, requires=("typing-extensions",)):
@@ -64,7 +64,9 @@ def table_without(**rows):
 
 def real_torch():
     """The site-packages of torch 2.11.0+cu130 for Python 3.11."""
-    return torch.fetch(torch.choose(cell_of("tests", "2.11.0", "cu130", "3.11"), sibling=False)).site_packages
+    return torch.fetch(
+        torch.choose(cell_of("tests", "2.11.0", "cu130", "3.11").torch, "3.11", sibling=False)
+    ).site_packages
 
 
 def renamed_version_py(version):

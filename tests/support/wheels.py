@@ -6,6 +6,9 @@ import zipfile
 
 from support.cells import cell_of
 from support.command import torchkiln
+from torchkiln.audit import rules
+from torchkiln.audit.expected import expected_of
+from torchkiln.packages import contents
 from torchkiln.toolchain import environments
 
 
@@ -45,3 +48,9 @@ def run_installed(wheel, folder, code, **cell):
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(next(folder.glob("lib/*/site-packages")))
     return python_in(env, "-c", code)
+
+
+def check_file(path, *, site_packages=(), ours=False, **promises):
+    """Audit a file against its label, or against the variant, torch and archs that are given."""
+    found = contents.read(path)
+    return rules.check(found, expected_of(found, **promises), site_packages=site_packages, ours=ours)

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import zstandard
 
+# The earliest that a zip file can hold, in any time zone.
+OLDEST_TIME = 315619200
+
 
 def write_zip(root: Path, files: Iterable[Path], target: Path) -> None:
     with zipfile.ZipFile(target, "w") as archive:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from torchkiln.binary.device import DeviceCode
+from torchkiln.model.archs import GPUS, oldest_driver
 from torchkiln.model.gpu_support import capability
-from torchkiln.model.gpus import GPUS, oldest_driver
 from torchkiln.model.versions import numbers
 from torchkiln.packages.contents import File
 

@@ -10,8 +10,7 @@ from torchkiln.audit import names
 from torchkiln.binary.elf import Elf, read_elf
 from torchkiln.errors import BadInput
 from torchkiln.host import torch_install
-from torchkiln.host.interpreter import Interpreter
-from torchkiln.host.torch_import import Import
+from torchkiln.host.interpreter import Interpreter, TorchImport
 from torchkiln.packages import installed
 
 
@@ -20,7 +19,7 @@ class Environment:
         self,
         site_packages: Sequence[Path] = (),
         python: Interpreter | None = None,
-        import_torch: Callable[[], Import] | None = None,
+        import_torch: Callable[[], TorchImport] | None = None,
     ) -> None:
         """Without `import_torch`, what torch would load is read from its files."""
         self.sites = [Path(site) for site in site_packages]
@@ -29,7 +28,7 @@ class Environment:
         self._import_torch = import_torch
 
     @cached_property
-    def torch_import(self) -> Import | None:
+    def torch_import(self) -> TorchImport | None:
         return self._import_torch() if self.torch and self._import_torch else None
 
     @cached_property

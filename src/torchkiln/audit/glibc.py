@@ -16,7 +16,7 @@ def oldest_policy(elves: Iterable[Elf]) -> str:
     """The glibc of the oldest manylinux tag that they all fit, "2.17" at the oldest."""
     needed = max((numbers(glibc) for elf in elves for glibc in needed_glibcs(elf).values()), default=())
     fitting = (
-        policy for policy in manylinux.POLICIES if numbers(policy) >= max(needed, numbers(manylinux.OLDEST))
+        policy for policy in manylinux.policies() if numbers(policy) >= max(needed, numbers(manylinux.OLDEST))
     )
     return next(fitting, ".".join(map(str, needed[:2])))
 

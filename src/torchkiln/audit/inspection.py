@@ -1,8 +1,12 @@
 """Everything that `inspect` says of a package, as the plain values of its JSON."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import jinja2
+
+from torchkiln import report
 from torchkiln.audit import coverage, dependents, sizes
 from torchkiln.audit.context import own_binaries, some
 from torchkiln.model.codec import to_json
@@ -88,3 +92,24 @@ def _binary(file: File, use: dependents.Use | None) -> Fields:
         "needed_by": list(use.needed_by) if use else [],
         "named_by": list(use.named_by) if use else [],
     }
+
+
+def as_page(found: Fields) -> str:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters.update(
+        size=report.size,
+        share=_share,
+        verdict=verdict,
+        consequence=consequence,
+        how=how,
+    )
+    template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    page = environment.from_string(template).render(found=found)
+    # A file's name need not be valid Unicode.
+    return page.encode(errors="backslashreplace").decode()
+
+
+def _share(part: int, whole: int) -> str:
+    """A part that is there never shows as 0%."""
+    ratio = part / whole if whole else 0
+    return "<1%" if 0 < ratio < 0.01 else f"{ratio:.0%}"

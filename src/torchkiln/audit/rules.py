@@ -7,27 +7,11 @@ from pathlib import Path
 from torchkiln.audit import device_rules, label_rules, link_rules, numpy_rules, resolve_rules, stable_abi
 from torchkiln.audit.context import AuditContext, LoadFailure, backend_family
 from torchkiln.audit.environment import Environment
-from torchkiln.audit.expected import Expected, expected_of
+from torchkiln.audit.expected import Expected
 from torchkiln.model.records import Finding
-from torchkiln.model.variant import Variant
-from torchkiln.packages.contents import Contents, read
+from torchkiln.packages.contents import Contents
 
 _PER_BACKEND = ("wrong-cuda", "glibc-too-new")
-
-
-def check_file(
-    path: Path,
-    *,
-    variant: Variant | None = None,
-    torch: str | None = None,
-    archs: Sequence[str] | None = None,
-    site_packages: Sequence[Path] = (),
-    ours: bool = False,
-) -> list[Finding]:
-    """Check a file against its label, or against what is given here. Waivers are left to the caller."""
-    contents = read(path)
-    expected = expected_of(contents, variant=variant, torch=torch, archs=archs)
-    return check(contents, expected, site_packages=site_packages, ours=ours)
 
 
 def check(

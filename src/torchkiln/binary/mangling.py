@@ -3,10 +3,10 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from torchkiln import process
 from torchkiln.errors import KilnError
+from torchkiln.process import SCRIPTS
 
 _TORCH_CXX = re.compile(
     r"_Z(?:T[VISTHW]|GV|Z)*N[KVRO]*(?:2at|3c10|4c10d|5torch|6caffe2|8pybind116detail11type_casterIN(?:2at|3c10))"
@@ -49,7 +49,7 @@ def cxx11_abi(undefined: frozenset[str], defined: frozenset[str]) -> bool | None
 
 def demangled(symbols: Sequence[str]) -> list[str]:
     """As C++, or as given on a machine with no libstdc++. A child does it, as damaged names can crash it."""
-    script = Path(__file__).parent / "standalone" / "demangle.py"
+    script = SCRIPTS / "demangle.py"
     names = "\n".join(symbol.replace("\n", "?") for symbol in symbols).encode()
     try:
         lines = process.run([sys.executable, "-IS", script], stdin=names, timeout=5).stdout.split("\n")[:-1]

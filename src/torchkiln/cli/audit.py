@@ -10,7 +10,7 @@ from torchkiln.audit.context import AuditContext
 from torchkiln.audit.environment import Environment
 from torchkiln.audit.expected import Expected, expected_of
 from torchkiln.errors import BadInput
-from torchkiln.host import interpreter, torch_import
+from torchkiln.host import interpreter
 from torchkiln.model import archs, spelling
 from torchkiln.model.codec import to_json
 from torchkiln.model.records import Finding
@@ -92,9 +92,9 @@ def brief(finding: Finding) -> str:
 
 
 def _environment(python: interpreter.Interpreter, files: Sequence[Path]) -> Environment:
-    def import_torch() -> torch_import.Import:
+    def import_torch() -> interpreter.TorchImport:
         # torch would otherwise import each package that registers a backend.
-        return torch_import.attempt(python.executable, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
+        return interpreter.import_torch(python.executable, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
 
     # Importing torch could run a library or a package that lies in the environment itself.
     folders = [folder.resolve() for folder in (python.prefix, *python.site_packages, *python.library_path)]

@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 
 from torchkiln import report
+from torchkiln.build.sources import stage
 from torchkiln.cli import selectors
 from torchkiln.errors import BadInput, Failed
 from torchkiln.model.codec import to_json
-from torchkiln.model.speed_limit import SPEED_LIMIT
+from torchkiln.model.evidence import SPEED_LIMIT
 from torchkiln.store import atomic
 from torchkiln.testing import bundle, selection
 from torchkiln.testing.run_report import take_back
@@ -35,10 +36,13 @@ def run(args: argparse.Namespace) -> int:
     else:
         chosen = selection.chosen(args.dist, selectors.recipes(args), selectors.selection(args))
         jobs = gate.timeable(chosen, args.script)
-        if args.bundle:
-            bundle.write(args.bundle, "bench", args.dist, jobs, args.script).show(as_json=args.json)
-            return 0
-        outcome = gate.time_here(args.dist, jobs, args.script, args.rounds or 3)
+        with stage.each_once() as source_of:
+            if args.bundle:
+                bundle.write(args.bundle, "bench", args.dist, jobs, source_of, args.script).show(
+                    as_json=args.json
+                )
+                return 0
+            outcome = gate.time_here(args.dist, jobs, source_of, args.script, args.rounds or 3)
     conclusion = gate.conclude(args.dist, outcome, args.baseline)
     if args.save:
         atomic.write_json(args.save, to_json(outcome))

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from torchkiln import __version__, report
 from torchkiln.errors import KilnError
-from torchkiln.os_errors import from_os_error
+from torchkiln.store.failures import from_os_error
 
 _COMMANDS = {
     "recipes": "list the recipes that come with torchkiln",

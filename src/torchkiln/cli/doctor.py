@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    python = interpreter.default() if args.interpreter is None else interpreter.examine(args.interpreter)
+    python = interpreter.chosen(args.interpreter)
     diagnosis = doctor.diagnose(python)
     if args.json:
         report.result_json(_fields(diagnosis))

@@ -47,12 +47,10 @@ def run(args: argparse.Namespace) -> int:
     if other:
         fields["compare"] = to_json(sizes.compare(found, _read(other[0], mentions=False)))
     if args.html is not None:
-        from torchkiln.audit import page
-
         if args.html == _STDOUT:
-            report.result(page.render(fields))
+            report.result(inspection.as_page(fields))
             return 0
-        atomic.write(Path(args.html), page.render(fields))
+        atomic.write(Path(args.html), inspection.as_page(fields))
         report.info(f"wrote {args.html}")
     limit = None if args.all else _SHOWN
     if args.json:
@@ -81,7 +79,7 @@ def _locate(word: str, exe: str | None) -> tuple[Path | installed.Distribution, 
         return path, []
     if not could_be_name:
         raise BadInput(f"there is no file {word!r}")
-    python = interpreter.examine(exe) if exe else interpreter.default()
+    python = interpreter.chosen(exe)
     everything = installed.distributions(python.site_packages)
     for distribution in everything:
         if distribution.name == canonicalize_name(word):

@@ -2,20 +2,14 @@
 
 import argparse
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from packaging.specifiers import SpecifierSet
-
-from torchkiln import formats, report
-from torchkiln.errors import Failed
-from torchkiln.host.interpreter import Interpreter
-from torchkiln.index import published
-from torchkiln.install import choose, installers, request
-from torchkiln.install.choose import InstallTarget, Verdict
-from torchkiln.model import spelling
-from torchkiln.model.artifact import Artifact
-from torchkiln.model.variant import Variant
-from torchkiln.store import cache
+from torchkiln import report
+from torchkiln.build.job import Options
+from torchkiln.cli import compiling
+from torchkiln.install import choose, installers, plan, request
+from torchkiln.install.choose import Verdict
+from torchkiln.install.local_build import LocalBuild
 
 _SHOWN = 60
 
@@ -36,10 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="build when the index has no fit, and from PyPI when there is no recipe",
     )
-    parser.add_argument(
-        "--interpreter", metavar="EXE", help="the environment's python (default: the active one)"
-    )
-    parser.add_argument("--variant", metavar="V", help="take this variant, though torch has another")
+    compiling.add_local_arguments(parser)
     parser.add_argument(
         "--installer",
         choices=installers.NAMES,
@@ -51,65 +42,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    variant = None if args.variant is None else spelling.variant(args.variant)
-    if args.index is None:
-        return _build(args, variant)
-    wanted, root = request.parse_request(args.name), published.root_of(args.index)
-    interpreter = request.target_interpreter(args.interpreter)
-    artifacts = request.builds(wanted.name, root, may_lack=args.build)
-    if not artifacts:
-        report.info(f"{root} has no package {wanted.name}, so it is built here")
-        return _build(args, variant)
-    machine = request.look_at(interpreter, artifacts, root)
-    verdicts = choose.judge(artifacts, machine, wanted.specifier, variant)
-    if verdicts[0].objections and args.build:
-        report.info(f"no build in {root} fits, so it is built here")
-        return _build(args, variant)
-    return _install(args, verdicts, root, interpreter, machine)
-
-
-def _build(args: argparse.Namespace, variant: Variant | None) -> int:
-    from torchkiln.install import local_build, source
-
-    recipe = source.recipe_for(args.name, from_pypi=args.build)
-    interpreter = request.target_interpreter(args.interpreter)
-    planned = local_build.plan(recipe, interpreter, variant)
-    installers.front(interpreter, args.installer)  # refuses before the compile
-    say, plan = report.info if args.json else report.result, planned.describe()
-    say("\n  ".join([f"{interpreter.executable}: torchkiln will", *map(report.redact, plan)]))
+    variant, options = compiling.variant(args), Options(**compiling.options(args))
+    wish = plan.Wish(args.name, args.index, args.build, args.interpreter, variant, args.installer, options)
+    say, planned = report.info if args.json else report.result, plan.choose_origin(wish)
+    if not isinstance(planned, LocalBuild):
+        return _install(args, planned, say)
+    steps = list(map(report.redact, planned.describe()))
+    say("\n  ".join([f"{planned.interpreter.executable}: torchkiln will", *steps]))
     if args.dry_run:
         say("dry run: nothing was changed")
         if args.json:
-            report.result_json({"ok": True, "dry_run": True, "plan": list(map(report.redact, plan))})
+            report.result_json({"ok": True, "dry_run": True, "plan": steps})
         return 0
-    with cache.workspace() as work:
-        dist = work / "dist"
-        result = planned.run(dist)
-        artifact = result.artifact
-        assert artifact
-        machine = request.look_at(interpreter, [artifact], str(dist))
-        verdicts = choose.judge([artifact], machine, SpecifierSet(), variant)
-        return _install(args, verdicts, str(dist), interpreter, machine, result.needs)
+    with plan.built(wish, planned) as offer:
+        return _install(args, offer, say)
 
 
-def _install(
-    args: argparse.Namespace,
-    verdicts: Sequence[Verdict],
-    root: str,
-    interpreter: Interpreter,
-    machine: InstallTarget,
-    needs: Sequence[Artifact] = (),
-) -> int:
-    artifact = verdicts[0].artifact
-    if verdicts[0].objections:
-        return _refuse(request.nothing_fits(verdicts, machine), verdicts, as_json=args.json)
-    if not formats.of(artifact.format).PIP_INSTALLS:
-        raise request.leave_to_conda(artifact, root)
-
-    reasons = choose.reasons(artifact, machine)
-    commands = installers.commands(artifact, root, interpreter, machine.torch, args.installer, needs)
-    say = report.info if args.json else report.result
-    say(f"{interpreter.executable}: {request.describe(machine)}")
+def _install(args: argparse.Namespace, offer: plan.Offer, say: Callable[[str], None]) -> int:
+    artifact, machine = offer.verdicts[0].artifact, offer.machine
+    if offer.verdicts[0].objections:
+        return _refuse(offer, as_json=args.json)
+    commands, reasons = offer.commands(args.installer), choose.reasons(artifact, machine)
+    say(f"{offer.interpreter.executable}: {request.describe(machine)}")
     say("\n  ".join([f"chose {artifact.file}", *reasons]))
     if warning := choose.warning(artifact, machine):
         report.warn(warning)
@@ -126,13 +80,14 @@ def _install(
                 "dry_run": args.dry_run,
                 "chosen": {"path": artifact.path, "version": artifact.version, "reasons": reasons},
                 "commands": [[report.redact(word) for word in command] for command in commands],
-                "rejected": _rejected(verdicts),
+                "rejected": _rejected(offer.verdicts),
             }
         )
     return 0
 
 
-def _refuse(failure: Failed, verdicts: Sequence[Verdict], *, as_json: bool) -> int:
+def _refuse(offer: plan.Offer, *, as_json: bool) -> int:
+    verdicts, failure = offer.verdicts, request.nothing_fits(offer.verdicts, offer.machine)
     if as_json:
         fields = {"ok": False, "error": failure.message, "fix": failure.fix, "rejected": _rejected(verdicts)}
         report.result_json(fields)

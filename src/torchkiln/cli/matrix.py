@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from torchkiln import report, settings
+from torchkiln.build.sources import stage
 from torchkiln.cli import selectors
 from torchkiln.errors import BadInput
 from torchkiln.model.cell import Cell
@@ -34,7 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     chosen = selectors.chosen(args, default_format=None)
     if args.skip_published is not None:
-        chosen = sharding.unpublished(chosen, args.skip_published)
+        with stage.each_once() as source_of:
+            chosen = sharding.unpublished(chosen, args.skip_published, source_of)
     cells = [cell for _, cell in chosen]
     limit = sharding.MAX_SHARDS if args.shards is None else args.shards
     if args.parts != 1:
@@ -74,7 +76,8 @@ def _check_parts(parts: int) -> None:
 def _sharing(chosen: list[tuple[Recipe, Cell]]) -> list[str]:
     counts = Counter((cell.recipe, cell.torch) for _, cell in chosen)
     recipes = {recipe.name: recipe for recipe, cell in chosen if counts[cell.recipe, cell.torch] > 1}
-    return [name for name, recipe in recipes.items() if sharding.may_share_wheels(recipe)]
+    with stage.each_once() as source_of:
+        return [name for name, recipe in recipes.items() if sharding.may_share_wheels(source_of(recipe))]
 
 
 def _append_outputs(file: Path, shards: object, chosen: list[tuple[Recipe, Cell]], parts: int) -> None:

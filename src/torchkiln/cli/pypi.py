@@ -5,14 +5,15 @@ import shlex
 from pathlib import Path
 
 from torchkiln import report
+from torchkiln.build import sdist
+from torchkiln.build.job import Options, job_for
+from torchkiln.build.sources import stage
+from torchkiln.build.stamp.wheel import unlabel
 from torchkiln.cli import selectors
 from torchkiln.errors import BadInput
 from torchkiln.index import tree
-from torchkiln.pipeline import jobs, sdist
 from torchkiln.publish import pypi
 from torchkiln.recipes.schema import Recipe
-from torchkiln.sources import stage
-from torchkiln.stamp.unlabel import unlabel
 from torchkiln.store import cache
 
 
@@ -51,6 +52,6 @@ def _files_of(recipe: Recipe, args: argparse.Namespace, scratch: Path) -> list[P
                 report.warn(f"{decision.artifact.file} is untested")
         cell, artifact = chosen[-1].cell, chosen[-1].artifact
         report.info(f"{artifact.name}: the wheels for torch {artifact.torch} ({artifact.variant})")
-        job = jobs.job_for(recipe, cell, source, jobs.Options(args.dist))
+        job = job_for(recipe, cell, source, Options())
         archive = sdist.build(job, artifact.name, artifact.public_version, scratch)
     return [*filter(None, [archive]), *(unlabel(one.file, scratch) for one in chosen)]

@@ -73,10 +73,10 @@ def chosen(
 def in_environment(args: argparse.Namespace) -> list[tuple[Recipe, Cell]]:
     """The wheels for the torch and the Python of `--interpreter`."""
     from torchkiln.host import interpreter
-    from torchkiln.upstream import installed
+    from torchkiln.upstream import facts
 
     wanted, target = selection(args), interpreter.examine(args.interpreter)
-    builds = [installed.build_in(target, variant) for variant in wanted.variants or (None,)]
+    builds = [facts.build_in(target, variant) for variant in wanted.variants or (None,)]
     chosen = [
         (recipe, cells.with_abi(recipe, Cell(recipe.name, build, target.python)))
         for recipe in recipes(args)

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 
 from torchkiln import report
+from torchkiln.build.job import Options
+from torchkiln.build.plan import PlannedCell
 from torchkiln.errors import KilnError
 from torchkiln.formats import instructions
 from torchkiln.model import cpu
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.records import BuildRecord
 from torchkiln.model.results import TestResult
-from torchkiln.pipeline.jobs import Options
-from torchkiln.pipeline.result import CellResult
 
 _SLOWEST_SHOWN = 8
 _HEAVY_HEADERS = ("torch/extension.h", "torch/torch.h", "torch/all.h", "torch/script.h", "ATen/ATen.h")
 
 
-def show(outcomes: Sequence[CellResult], options: Options) -> None:
+def show(outcomes: Sequence[PlannedCell], options: Options) -> None:
     report.result()
     report.table(("cell", "result", "builder", "size", "time"), [_row(outcome) for outcome in outcomes])
     for outcome in outcomes:
@@ -33,19 +33,19 @@ def show(outcomes: Sequence[CellResult], options: Options) -> None:
     _show_errors(outcomes)
 
 
-def _row(outcome: CellResult) -> tuple[str, ...]:
+def _row(outcome: PlannedCell) -> tuple[str, ...]:
     result = "FAILED" if outcome.error else "built" if outcome.is_new else "unchanged"
-    if outcome.job.part and not outcome.error:
-        result = "part {}/{}: {} compiled".format(*outcome.job.part, len(outcome.compiles))
-    if outcome.served_by:
-        return outcome.job.cell.id, f"served by py{outcome.served_by.python}'s wheel", "-", "-", "-"
+    if outcome.job.options.part and not outcome.error:
+        result = "part {}/{}: {} compiled".format(*outcome.job.options.part, len(outcome.compiles))
+    if outcome.is_served and outcome.leader:
+        return outcome.job.cell.id, f"served by py{outcome.leader.job.cell.python}'s wheel", "-", "-", "-"
     record = outcome.built.artifact.record if outcome.built else None
-    builder = record.builder if record else outcome.planned.builder if outcome.planned else "-"
+    builder = record.builder if record else outcome.builder.name if outcome.builder else "-"
     size = report.size(outcome.artifact.size) if outcome.artifact else "-"
     return outcome.job.cell.id, result, builder, size, f"{outcome.seconds:.1f} s"
 
 
-def _details(outcome: CellResult, options: Options) -> list[str]:
+def _details(outcome: PlannedCell, options: Options) -> list[str]:
     assert outcome.built and outcome.artifact
     record = outcome.built.artifact.record
     assert record
@@ -78,7 +78,7 @@ def _cpu(record: BuildRecord) -> str:
     return f"of {record.cpu_baseline}{flags}; the import checks it"
 
 
-def _tests(artifact: Artifact, outcome: CellResult) -> list[str]:
+def _tests(artifact: Artifact, outcome: PlannedCell) -> list[str]:
     passed = [one for one in artifact.standing if isinstance(one, TestResult) and one.outcome == "passed"]
     lines = [
         f"tests passed:  level {result.level}, {result.passed} under torch {result.torch}"
@@ -97,10 +97,10 @@ def _tests(artifact: Artifact, outcome: CellResult) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def _timings(outcome: CellResult) -> list[str]:
+def _timings(outcome: PlannedCell) -> list[str]:
     assert outcome.built
     lines = [f"{timing.seconds:7.1f} s  {timing.step}" for timing in outcome.timings]
-    compiles = sorted(outcome.built.compiles, key=lambda one: -one.seconds)
+    compiles = sorted(outcome.compiles, key=lambda one: -one.seconds)
     if compiles:
         lines.append(
             f"compiles: {len(compiles)}, of which {sum(one.cached for one in compiles)} came from ccache"
@@ -116,7 +116,7 @@ def _timings(outcome: CellResult) -> list[str]:
     return lines
 
 
-def _show_errors(outcomes: Sequence[CellResult]) -> None:
+def _show_errors(outcomes: Sequence[PlannedCell]) -> None:
     """Cells that failed for one cause share one message."""
     causes: dict[tuple[str, str | None], list[str]] = {}
     for outcome in outcomes:

@@ -4,12 +4,14 @@ import argparse
 from pathlib import Path
 
 from torchkiln import report
+from torchkiln.build.sources import stage
 from torchkiln.cli import selectors
 from torchkiln.errors import Unavailable
 from torchkiln.host import gpu, interpreter
 from torchkiln.model.codec import to_json
 from torchkiln.model.evidence import ADD_GPU_COMMAND
 from torchkiln.model.results import TestResult
+from torchkiln.recipes.schema import SourceOf
 from torchkiln.testing import bundle, gate, selection
 
 
@@ -35,18 +37,25 @@ def run(args: argparse.Namespace) -> int:
     if args.results:
         results, finished = gate.take_in(args.dist, args.results)
         return _conclude(args, results, 0 if finished and _all_passed(results) else 1)
+    with stage.each_once() as source_of:
+        return _test(args, source_of)
+
+
+def _test(args: argparse.Namespace, source_of: SourceOf) -> int:
     wanted = selectors.selection(args)
     own = None if args.interpreter is None else interpreter.examine(args.interpreter)
     jobs = selection.chosen(args.dist, selectors.recipes(args), wanted, own)
-    gate.note_current_tests(args.dist, jobs)
+    gate.note_current_tests(args.dist, jobs, source_of)
     if args.bundle:
-        written = bundle.write(args.bundle, "test", args.dist, jobs)
+        written = bundle.write(args.bundle, "test", args.dist, jobs, source_of)
         written.show(as_json=args.json)
         return 0
     lacks_gpu = any(job.cell.cuda for job in jobs) and not gpu.gpus()
     if lacks_gpu and args.require_gpu:
         raise Unavailable("this machine has no usable GPU", "see `torchkiln doctor`, or use --bundle DIR")
-    results, errors = gate.test_here(args.dist, jobs if wanted.torch else selection.with_newest_torches(jobs))
+    results, errors = gate.test_here(
+        args.dist, jobs if wanted.torch else selection.with_newest_torches(jobs), source_of
+    )
     # Without a GPU, the levels that need one are recorded as not run, and `publish` holds the artifact back.
     due = [result for result in results if result.level == "import" or result.gpu or not lacks_gpu]
     status = _conclude(

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from torchkiln.audit.environment import Environment
-from torchkiln.host import conda_prefix, gpu, toolkit, torch_import
+from torchkiln.host import conda_prefix, gpu, interpreter, toolkit
 from torchkiln.host.interpreter import Interpreter
 
 
 @dataclass(frozen=True)
 class Machine:
     python: Interpreter
-    imported: torch_import.Import  # the attempt to import torch
+    imported: interpreter.TorchImport  # the attempt to import torch
     environment: Environment
     nvidia: gpu.Survey
     cuda_home: toolkit.CudaHome
@@ -26,7 +26,7 @@ class Machine:
 
 def examine(python: Interpreter) -> Machine:
     home = toolkit.cuda_home(python.torch)
-    imported = torch_import.attempt(python.executable)
+    imported = interpreter.import_torch(python.executable)
     return Machine(
         python=python,
         imported=imported,

@@ -11,7 +11,7 @@ from torchkiln.binary import numpy_abi
 from torchkiln.binary.view import opened
 from torchkiln.doctor import gpus
 from torchkiln.doctor.machine import Machine
-from torchkiln.host import torch_import
+from torchkiln.host import interpreter
 from torchkiln.model.records import Finding
 from torchkiln.model.versions import numbers
 
@@ -69,7 +69,7 @@ def _import(machine: Machine) -> Iterator[Finding]:
 
 def _import_fix(machine: Machine, error: str) -> str:
     python, torch = machine.python, machine.python.torch
-    if python.library_path and not torch_import.attempt(python.executable, LD_LIBRARY_PATH="").error:
+    if python.library_path and not interpreter.import_torch(python.executable, LD_LIBRARY_PATH="").error:
         return "LD_LIBRARY_PATH hides a library that torch needs: it imports once that is unset"
     if old := re.search(r"(/\S+): version `(\S+)' not found", error):
         return advice.old_library(machine.environment, Path(old[1]), [old[2]])

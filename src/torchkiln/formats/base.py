@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from email.parser import HeaderParser
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -73,8 +74,6 @@ class Format(Protocol):
 
 
 def header_values(text: bytes, name: str) -> tuple[str, ...]:
-    from email.parser import HeaderParser
-
     headers = HeaderParser().parsestr(text.decode("utf-8-sig", errors="replace"))
     return tuple(value for field in headers.get_all(name, ()) if (value := " ".join(str(field).split())))
 

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+import rattler
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -88,8 +89,6 @@ def _applies(need: Requirement, minor: int) -> bool:
 
 
 def _conda_admits_numpy_2(metadata: Metadata) -> bool:
-    import rattler
-
     constrains = (metadata.conda_index or {}).get("constrains")
     specs = [*metadata.requires, *map(str, constrains if isinstance(constrains, list) else ())]
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from torchkiln import process
 from torchkiln.errors import KilnError
+from torchkiln.process import SCRIPTS
 
-_SCRIPT = Path(__file__).parent / "standalone" / "describe_gpus.py"
+_SCRIPT = SCRIPTS / "describe_gpus.py"
 _KERNEL_MODULE = Path("/proc/driver/nvidia/version")
 _TIMEOUT = 60
 

@@ -14,8 +14,9 @@ from torchkiln.errors import BadInput, KilnError
 from torchkiln.host import torch_install
 from torchkiln.host.torch_install import InstalledTorch
 from torchkiln.model.versions import numbers
+from torchkiln.process import SCRIPTS
 
-SCRIPT = Path(__file__).parent / "standalone" / "describe_python.py"
+_SCRIPT = SCRIPTS / "describe_python.py"
 _FIX = "give --interpreter the python of an environment (3.7 or later), such as .venv/bin/python"
 
 
@@ -45,7 +46,7 @@ def examine(exe: str | Path) -> Interpreter:
     """`exe` is a path, a name on PATH, or an environment's folder."""
     executable = _locate(str(exe))
     try:
-        done = process.run([executable, SCRIPT], timeout=60)
+        done = process.run([executable, _SCRIPT], timeout=60)
         answer = json.loads(done.stdout.splitlines()[-1])
         prefix, origin, search_path = Path(answer["prefix"]), answer["torch"], answer["library_path"]
     except (KilnError, ValueError, LookupError, TypeError) as error:
@@ -75,18 +76,20 @@ def lacking_modules(python: Interpreter, names: Iterable[str]) -> list[str]:
     wanted = sorted(filter(str.isidentifier, names))
     if not wanted:
         return []
-    done = process.run([python.executable, SCRIPT, "find", *wanted], timeout=60)
+    done = process.run([python.executable, _SCRIPT, "find", *wanted], timeout=60)
     return list(json.loads(done.stdout.splitlines()[-1])["lacking"])
 
 
-def default() -> Interpreter:
-    """The first that has torch: torchkiln's own, the active environment's, PATH's. Else the first."""
+def chosen(named: str | None) -> Interpreter:
+    """Return the named environment, else the active one, else the first with torch: ours, then PATH's."""
+    if meant := named or settings.get("VIRTUAL_ENV") or settings.get("CONDA_PREFIX"):
+        return examine(meant)
     own = examine(sys.executable)
     if own.torch:
         return own
-    for candidate in (settings.get("VIRTUAL_ENV"), settings.get("CONDA_PREFIX"), "python", "python3"):
+    for candidate in ("python", "python3"):
         with suppress(BadInput):
-            if candidate and (found := examine(candidate)).torch:
+            if (found := examine(candidate)).torch:
                 return found
     return own
 
@@ -105,3 +108,27 @@ def _locate(exe: str) -> Path:
 def _holds_packages(folder: Path) -> bool:
     is_standard_library = folder.name == "lib-dynload" or (folder / "os.py").exists()
     return folder.is_dir() and not is_standard_library
+
+
+@dataclass(frozen=True)
+class TorchImport:
+    error: str | None
+    cuda_available: bool = False
+    archs: tuple[str, ...] = ()  # such as "sm_80" and "compute_90"
+    libraries: tuple[Path, ...] = ()  # all that the process has loaded by then
+
+
+def import_torch(python: Path, **variables: str) -> TorchImport:
+    try:
+        env = settings.environment() | variables
+        done = process.run([python, _SCRIPT, "import-torch"], env=env, timeout=300, check=False)
+    except KilnError as error:
+        return TorchImport(error.message)
+    try:
+        answer = json.loads(done.stdout.splitlines()[-1])
+        error_text = answer["error"] and " ".join(answer["error"].split())[:500]
+        libraries = tuple(map(Path, answer["libraries"]))
+        return TorchImport(error_text, bool(answer["cuda_available"]), tuple(answer["archs"]), libraries)
+    except (ValueError, LookupError, TypeError):
+        ending = f"signal {-done.status}" if done.status < 0 else f"status {done.status}"
+        return TorchImport(f"Python ended with {ending} {done.tail(1)}".strip())

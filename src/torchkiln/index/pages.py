@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from torchkiln.errors import BadInput
+from torchkiln.index import landing, repodata, simple
 from torchkiln.index.catalogue import Catalogue
 from torchkiln.index.sidecars import Reader
 from torchkiln.model import layout
@@ -17,8 +18,6 @@ _OUR_FOLDERS = re.compile(r"whl/(torch\d[\w.]*(-cxx11abi\w+)?/)?(cpu|cu\d+)/|con
 
 def render(catalogue: Catalogue) -> dict[str, bytes]:
     """By path, in the order to write them: no page comes before one that it leads to."""
-    from torchkiln.index import landing, repodata, simple
-
     artifacts = catalogue.artifacts
     return {
         **simple.render(artifacts),
@@ -32,8 +31,6 @@ def extra(artifacts: Sequence[Artifact]) -> set[str]:
     """The paths of the pages that recipes ask for. They may lie anywhere below the root, beyond a listing."""
     if not any(artifact.extra_pages for artifact in artifacts):
         return set()
-    from torchkiln.index import simple
-
     return set(simple.extra_pages(artifacts))
 
 

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable
 from datetime import datetime
 
+import zstandard
+
 from torchkiln.model import layout
 from torchkiln.model.artifact import Artifact
 
@@ -16,8 +18,6 @@ def render(artifacts: Iterable[Artifact]) -> dict[str, bytes]:
             subdirs.setdefault(artifact.path.split("/")[1], []).append(artifact)
     if not any(subdirs.values()):
         return {}
-    import zstandard
-
     pages = {}
     for subdir, packages in subdirs.items():
         content = _repodata(subdir, packages)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from torchkiln.errors import BadInput
 from torchkiln.index import catalogue, pages
+from torchkiln.index.describe import describe
 from torchkiln.index.sidecars import (
     CURRENT_TESTS,
     CurrentTests,
@@ -107,8 +108,6 @@ class TreeChange:
 
     def rescan(self, *, after_kill: bool = False) -> None:
         """Trust no earlier summary, and describe again each file that was put here or changed by hand."""
-        from torchkiln.index.describe import describe
-
         for path in sorted(filter(layout.is_artifact, layout.listing(self.dist))):
             self._begin(path)
             file = self.dist / path

@@ -34,12 +34,12 @@ def commands(
     # With no label in the version, a pin would admit other builds, and PyPI's.
     is_pinned = "+" in artifact.version
     if is_pinned and not targets.is_github(root):
-        ways = placement.served(artifact)
-        served = next((one for one in ways if one.variant == torch.variant), ways[0])
+        pages = placement.served(artifact)
+        served = next((one for one in pages if one.variant == torch.variant), pages[0])
         wanted = instructions.pip_arguments(served, instructions.page_of(served, root))
     else:
         wanted = [_by_url(artifact, root)]
-    install = [*front(interpreter, installer), *wanted]
+    install = [*install_command(interpreter, installer), *wanted]
     # Only a reinstall moves to another build of the same version.
     alone = [*install, "--no-index", "--no-deps", "--force-reinstall"]
     if all(map(is_torch, choose.requirements(artifact))):
@@ -86,7 +86,7 @@ def run(command: list[str]) -> None:
         )
 
 
-def front(interpreter: Interpreter, installer: str) -> list[str]:
+def install_command(interpreter: Interpreter, installer: str) -> list[str]:
     """pip comes first, for it knows the user's mirrors. A uv environment has none."""
     has_pip = any((site / "pip").is_dir() for site in interpreter.site_packages)
     if installer == "pip" and not has_pip:

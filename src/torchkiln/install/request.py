@@ -11,11 +11,10 @@ from urllib.parse import quote
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from torchkiln import settings
 from torchkiln.errors import BadInput, Failed, Forbidden, NotFound
 from torchkiln.formats import instructions
 from torchkiln.host import conda_prefix, gpu
-from torchkiln.host.interpreter import Interpreter, default, examine
+from torchkiln.host.interpreter import Interpreter
 from torchkiln.host.torch_install import InstalledTorch
 from torchkiln.index import catalogue, published
 from torchkiln.install.choose import InstallTarget, Verdict
@@ -35,12 +34,6 @@ def parse_request(text: str) -> Requirement:
     if request is None or request.url or request.marker or request.extras:
         raise BadInput(f"{text!r} is not a package's name", "write it like NAME, NAME==1.2 or 'NAME<2'")
     return request
-
-
-def target_interpreter(named: str | None) -> Interpreter:
-    """An active environment is the one meant, even when it has no torch and another has."""
-    chosen = named or settings.get("VIRTUAL_ENV") or settings.get("CONDA_PREFIX")
-    return examine(chosen) if chosen else default()
 
 
 def builds(name: str, root: str, *, may_lack: bool = False) -> list[Artifact]:

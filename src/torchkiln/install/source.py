@@ -7,13 +7,13 @@ from urllib.parse import parse_qs
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from torchkiln.build.sources import fetch
 from torchkiln.errors import BadInput
 from torchkiln.install import request
 from torchkiln.recipes import load
 from torchkiln.recipes.fields import suggestion
 from torchkiln.recipes.parse import parse
 from torchkiln.recipes.schema import Recipe
-from torchkiln.sources import fetch
 
 
 def recipe_for(text: str, *, from_pypi: bool) -> Recipe:

@@ -11,6 +11,26 @@ from torchkiln.model.torch import CudaRelease
 
 PTX = "+PTX"
 _ARCH = re.compile(r"(?:(sm|compute)_?)?([1-9]\d?)\.?(\d)([af]?)(\+ptx)?", re.ASCII)
+# The archs of desktop and server GPUs.
+GPUS = {
+    "3.5": "Tesla K40",
+    "3.7": "Tesla K80",
+    "5.0": "GTX 750",
+    "5.2": "GTX 900, M60",
+    "6.0": "P100",
+    "6.1": "GTX 10, P40",
+    "7.0": "V100",
+    "7.5": "RTX 20, T4",
+    "8.0": "A100",
+    "8.6": "RTX 30, A10",
+    "8.9": "RTX 40, L4",
+    "9.0": "H100, H200",
+    "10.0": "B200",
+    "10.3": "B300",
+    "12.0": "RTX 50",
+}
+# Those that come only with an Arm CPU.
+ARM_GPUS = {"8.7": "Jetson Orin", "11.0": "Jetson Thor", "12.1": "DGX Spark"}
 
 
 def parse(text: str) -> tuple[str, ...]:
@@ -69,3 +89,12 @@ def _expand_name(word: str) -> list[str]:
         return [word]
     listed = with_ptx(archs.split()) if word.endswith("+ptx") else archs.split()
     return [arch.lower() for arch in listed]
+
+
+def oldest_driver(cuda: tuple[int, ...], *, is_ptx: bool) -> str | None:
+    """For code that needs this CUDA of its driver. None where the variants table does not know."""
+    rows = table.cuda_releases().values()
+    row = next((row for row in rows if row.major == cuda[0] and row.variant.version >= cuda), None)
+    if row is None:
+        return None
+    return row.ptx_driver if is_ptx else row.driver

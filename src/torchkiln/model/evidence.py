@@ -10,8 +10,9 @@ from dataclasses import replace
 
 from torchkiln.model.platforms import Platform
 from torchkiln.model.results import LEVELS, CaseSpeed, Result, SpeedResult, TestResult, id_of
-from torchkiln.model.speed_limit import SPEED_LIMIT
 
+# A build may take this many times as long as the best one.
+SPEED_LIMIT = 1.25
 ADD_GPU_COMMAND = (
     'add files = ["tests"], requires = ["pytest"] and gpu-command = ["pytest", "tests"] '
     "under [test] in recipe.toml, or [tool.torchkiln.test] in pyproject.toml"

@@ -1,31 +1,30 @@
 """The manylinux policies, and their platform tags."""
 
+import json
 import re
 from collections.abc import Iterable
+from functools import cache
+from importlib import resources
 
 from torchkiln.model.versions import numbers
 
 OLDEST = "2.17"
 _LEGACY_TAGS = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
-# The newest version of each family that a policy allows on x86-64, as in auditwheel.
-_FAMILIES = ("GLIBCXX", "CXXABI", "GCC")
-POLICIES = {
-    "2.5": ("3.4.8", "1.3.1", "4.2.0"),
-    "2.12": ("3.4.13", "1.3.3", "4.3.0"),
-    "2.17": ("3.4.19", "1.3.7", "4.8.0"),
-    "2.24": ("3.4.22", "1.3.10", "4.8.0"),
-    "2.26": ("3.4.22", "1.3.10", "4.8.0"),
-    "2.27": ("3.4.24", "1.3.11", "7.0.0"),
-    "2.28": ("3.4.24", "1.3.11", "7.0.0"),
-    "2.31": ("3.4.28", "1.3.12", "7.0.0"),
-    "2.34": ("3.4.29", "1.3.13", "7.0.0"),
-    "2.35": ("3.4.30", "1.3.13", "12.0.0"),
-    "2.36": ("3.4.30", "1.3.13", "12.0.0"),
-    "2.38": ("3.4.30", "1.3.13", "12.0.0"),
-    "2.39": ("3.4.33", "1.3.15", "14.0.0"),
-}
-# The first glibc of the distributions whose libstdc++ is newer than every policy above.
+# The first glibc of the distributions whose libstdc++ is newer than every policy.
 _BEYOND = "2.42"
+
+
+@cache
+def policies() -> dict[str, dict[str, list[str]]]:
+    """Return the symbol versions that auditwheel allows on x86-64, by glibc, oldest first."""
+    rows = json.loads((resources.files("auditwheel") / "policy/manylinux-policy.json").read_bytes())
+    found = {tagged_glibc([f"{row['name']}_"]): row["symbol_versions"].get("x86_64") for row in rows}
+    return {
+        glibc: {
+            family: [one for one in listed if one[0].isdigit()] for family, listed in found[glibc].items()
+        }
+        for glibc in sorted(filter(None, found), key=numbers)
+    }
 
 
 def tagged_glibc(platforms: Iterable[str]) -> str | None:
@@ -42,10 +41,10 @@ def tagged_glibc(platforms: Iterable[str]) -> str | None:
 def first_with(family: str, version: str) -> str:
     if family == "GLIBC":
         return ".".join(version.split(".")[:2])
-    column = _FAMILIES.index(family)
-    return next(
-        (glibc for glibc, row in POLICIES.items() if numbers(row[column]) >= numbers(version)), _BEYOND
+    having = (
+        glibc for glibc, row in policies().items() if max(map(numbers, row[family])) >= numbers(version)
     )
+    return next(having, _BEYOND)
 
 
 def allows(glibc: str, family: str, version: str) -> bool:

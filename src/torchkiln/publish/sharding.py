@@ -14,20 +14,21 @@ from torchkiln.model import layout
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.cell import Cell
 from torchkiln.publish import targets
-from torchkiln.recipes.schema import Recipe
-from torchkiln.sources import stage
+from torchkiln.recipes.schema import Recipe, SourceOf, StagedSource
 
 _LIMITED_API = re.compile(rb"(?i)limited.api|py.api\b|abi3")
 MAX_SHARDS = 256  # the jobs that GitHub allows one matrix
 
 
-def unpublished(chosen: Sequence[tuple[Recipe, Cell]], index: str) -> list[tuple[Recipe, Cell]]:
+def unpublished(
+    chosen: Sequence[tuple[Recipe, Cell]], index: str, source_of: SourceOf
+) -> list[tuple[Recipe, Cell]]:
     """The cells that `index` lacks. It is a tree's URL, or anything that `publish` writes to."""
     artifacts = _entries(index)
     done: dict[str, list[Artifact]] = {}
     for recipe in {recipe.name: recipe for recipe, _ in chosen}.values():
         if own := [artifact for artifact in artifacts if artifact.recipe == recipe.name]:
-            done[recipe.name] = list(_published_builds(recipe, own).values())
+            done[recipe.name] = list(_published_builds(recipe, source_of(recipe), own).values())
     # A new patch of torch, or another Python of an abi3 wheel, would only make a name that is taken.
     left = [
         (recipe, cell)
@@ -38,11 +39,10 @@ def unpublished(chosen: Sequence[tuple[Recipe, Cell]], index: str) -> list[tuple
     return left
 
 
-def may_share_wheels(recipe: Recipe) -> bool:
+def may_share_wheels(source: StagedSource) -> bool:
     """Whether its build files hint at an abi3 wheel, which two jobs must not both build."""
-    with stage.staged(recipe) as source:
-        files = (source.project / name for name in ("setup.py", "setup.cfg", "pyproject.toml", "meson.build"))
-        return any(_LIMITED_API.search(file.read_bytes()) for file in files if file.is_file())
+    files = (source.project / name for name in ("setup.py", "setup.cfg", "pyproject.toml", "meson.build"))
+    return any(_LIMITED_API.search(file.read_bytes()) for file in files if file.is_file())
 
 
 def shards(cells: Sequence[Cell], limit: int, sharing: Collection[str] = ()) -> list[list[Cell]]:
@@ -99,9 +99,10 @@ def _entries(index: str) -> Sequence[Artifact]:
     return ()
 
 
-def _published_builds(recipe: Recipe, artifacts: Sequence[Artifact]) -> dict[str, Artifact]:
-    with stage.staged(recipe) as source:
-        version = recipe.source.version or _declared_version(source.project)
+def _published_builds(
+    recipe: Recipe, source: StagedSource, artifacts: Sequence[Artifact]
+) -> dict[str, Artifact]:
+    version = recipe.source.version or _declared_version(source.project)
     found = published.builds_of(
         artifacts, version=version, source_sha256=source.sha256, build_number=recipe.build.number
     )

@@ -1,6 +1,5 @@
 """Typed access to a recipe's TOML, with errors that name the file, the key and the fix."""
 
-import codecs
 import difflib
 import re
 import tomllib
@@ -11,9 +10,6 @@ from typing import Any, TypeVar
 from torchkiln.errors import BadInput
 
 MAX_BYTES = 10**6
-_QUOTED_OR_ODD_SPACE = re.compile(
-    r"""(#.*|"{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}|"(?:\\.|[^"\\\n])*"?|'.*?')|[\xa0\u2000-\u200b\u202f\u3000\ufeff]"""
-)
 _T = TypeVar("_T")
 
 
@@ -27,24 +23,16 @@ def read_toml(path: Path, shown: str | None = None) -> dict[str, Any]:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise BadInput(f"{shown} is larger than 1 MB, the limit for a recipe", "check that it is the recipe")
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if utf16 else "utf-8-sig")
-        return _load(re.sub(r"\r\n?", "\n", text))
+        return tomllib.loads(content.decode("utf-8-sig"), parse_float=Number)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{shown} is not UTF-8 text (line {line})", "save it as UTF-8") from error
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{shown} is not valid TOML: {error}", "correct that line") from error
-
-
-def _load(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text, parse_float=Number)
-    except tomllib.TOMLDecodeError:
-        # Text pasted from a web page has spaces that look plain, and that TOML allows only within quotes.
-        plain = _QUOTED_OR_ODD_SPACE.sub(lambda found: found[1] or " ", text)
-        return tomllib.loads(plain, parse_float=Number)
+        raise BadInput(
+            f"{shown} is not valid TOML: {error}",
+            "correct that line; if it was pasted from a web page, type its spaces again",
+        ) from error
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

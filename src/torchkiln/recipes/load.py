@@ -2,13 +2,16 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from torchkiln.archives.unpack import unpack
 from torchkiln.errors import BadInput
+from torchkiln.model import requirements
 from torchkiln.recipes.fields import read_toml, suggestion
 from torchkiln.recipes.parse import parse
 from torchkiln.recipes.schema import Recipe
@@ -136,7 +139,6 @@ def _from_project(folder: Path) -> Recipe:
 
 def _from_archive(archive: Path, stem: str) -> Recipe:
     """An sdist brings its own [tool.torchkiln], less `source`, which describes the checkout it came from."""
-    from torchkiln.archives.unpack import unpack
 
     def describes_project(member: str) -> bool:
         parts = Path(member).parts
@@ -181,3 +183,23 @@ def _project_name(folder: Path, pyproject: dict[str, Any], fallback: str) -> str
             names.append(match and match[1])
     name = next((name for name in names if isinstance(name, str)), fallback)
     return canonicalize_name(re.sub(r"[^A-Za-z0-9]", "-", name))[:100].strip("-") or "extension"
+
+
+def requirements_by_name(lines: Iterable[str], python: str) -> dict[str, Requirement]:
+    """Those that apply under that Python, apart from torch and from any that name a URL."""
+    found: dict[str, Requirement] = {}
+    for wanted in map(requirements.parse, lines):
+        if not wanted.url and not requirements.is_torch(wanted) and requirements.applies(wanted, python):
+            found.setdefault(canonicalize_name(wanted.name), wanted).specifier &= wanted.specifier
+    return found
+
+
+def recipe_for_requirement(
+    name: str, dependent: Recipe, given: Mapping[str, Recipe] | None = None
+) -> Recipe | None:
+    """`given` holds the command line's recipes, which come first."""
+    if name == canonicalize_name(dependent.name):
+        return None
+    if given and name in given:
+        return given[name]
+    return required(name, beside=dependent.folder)

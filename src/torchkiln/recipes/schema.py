@@ -1,9 +1,12 @@
 """A recipe as plain values."""
 
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torchkiln.errors import BadInput
 from torchkiln.model.cpu import ARM_BASELINE, DEFAULT_BASELINE
 from torchkiln.model.label import DEFAULT as DEFAULT_LABEL
 from torchkiln.model.platforms import LINUX_64, Platform
@@ -161,3 +164,16 @@ class StagedSource:
             str(folder / name) in self.files for name in ("cibuildwheel.toml", ".cibuildwheel.toml")
         )
         return has_file or (pyproject.is_file() and b"[tool.cibuildwheel" in pyproject.read_bytes())
+
+
+SourceOf = Callable[[Recipe], StagedSource]
+
+
+def matches(root: Path, pattern: str) -> list[Path]:
+    """Return what a path or a glob names below `root`."""
+    if os.path.lexists(root / pattern):
+        return [root / pattern]
+    try:
+        return sorted(root.glob(pattern))
+    except ValueError as error:
+        raise BadInput(f"{pattern!r} is not a usable pattern: {error}", "correct it") from error

@@ -7,6 +7,7 @@ filler, and each process that uses the entry shares `KIND/NAME.use`, which keeps
 
 import json
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -17,13 +18,15 @@ from pathlib import Path
 from typing import Any
 
 from torchkiln import report, settings
-from torchkiln.errors import disk_full
+from torchkiln.errors import BadInput, disk_full
 from torchkiln.store import atomic, hashing, locks
 
 ENTRIES = "entries"
 DOWNLOADS_LOCK = "downloads.use"
 _in_use: dict[Path, int | None] = {}
 _verified: set[Path] = set()
+# setuptools, ninja, gcc's specs, linker options and conda-build's scripts all leave paths unquoted.
+_UNSAFE = re.compile(r"""[\s'"`$\\;&|()<>*?#%:,]""")
 
 
 def path_of(kind: str, name: str) -> Path:
@@ -191,3 +194,11 @@ def _first_damage(folder: Path) -> str | None:
 
 def _note_path(fact: object) -> Path:
     return settings.cache_dir() / "notes" / hashing.value_sha256(fact)[:32]
+
+
+def require_usable_path() -> None:
+    if found := _UNSAFE.search(str(settings.cache_dir())):
+        raise BadInput(
+            f"compilers cannot work in the cache {settings.cache_dir()}, whose path holds {found[0]!r}",
+            "point TORCHKILN_CACHE at a folder whose path has only letters, digits and . _ -",
+        )

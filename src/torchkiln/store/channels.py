@@ -1,7 +1,10 @@
 """Calls into py-rattler, with the retries and the errors that our own downloads have."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
+
+import rattler
 
 from torchkiln import settings
 from torchkiln.errors import Unavailable
@@ -11,14 +14,11 @@ _T = TypeVar("_T")
 
 
 def gateway() -> Any:
-    import rattler
-
     return rattler.Gateway(cache_dir=settings.cache_dir() / "repodata")
 
 
 def run_rattler(what: str, call: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
     """`what` opens the message of a failure."""
-    import asyncio
 
     def attempt() -> _T:
         try:

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from torchkiln import process, report, settings
 from torchkiln.errors import BadInput, Forbidden, Interrupted, NotFound, Stalled, Unavailable, Unreachable
-from torchkiln.store import atomic, cache
+from torchkiln.store import atomic, cache, http
 
 _T = TypeVar("_T")
 # A CDN says 403 when it throttles, and S3 when a file is missing.
@@ -44,7 +44,7 @@ def read_range(url: str, span: str) -> tuple[bytes, int] | None:
 
     def attempt() -> tuple[bytes, int] | None:
         asked = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
-        with _opened(url, asked, 180, decode=False) as (headers, chunks):
+        with _opened(url, asked, 60, decode=False) as (headers, chunks):
             size = headers.get("Content-Range", "").rpartition("/")[2]
             return (b"".join(chunks), int(size)) if size.isdecimal() else None
 
@@ -60,7 +60,7 @@ def fetch(url: str, target: Path, *, sha256: str | None, size: int | None = None
             digest = hashlib.sha256()
             # Some hosts call a .tar.gz "gzip-encoded", and its hash is that of the compressed bytes.
             with (
-                _opened(url, {"Accept-Encoding": "identity"}, 180, decode=False) as (_, chunks),
+                _opened(url, {"Accept-Encoding": "identity"}, 60, decode=False) as (_, chunks),
                 partial.open("wb") as file,
             ):
                 for chunk in chunks:
@@ -136,8 +136,6 @@ def _opened(
     url: str, headers: Mapping[str, str], timeout: float, *, decode: bool
 ) -> Iterator[tuple[Mapping[str, str], Iterator[bytes]]]:
     if not url.lower().startswith("file:"):
-        from torchkiln.store import http  # requests is slow to import
-
         with http.get(url, headers, timeout, decode=decode) as reply:
             yield reply
     elif (path := Path(unquote(urlsplit(url).path))).is_file():

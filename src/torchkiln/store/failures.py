@@ -1,8 +1,21 @@
 """What uv's and rattler's messages say about a failed download."""
 
+import errno
+import os
 import re
+from pathlib import Path
 
-from torchkiln.errors import Forbidden, Interrupted, NotFound, Unavailable, Unreachable, disk_full
+from torchkiln import settings
+from torchkiln.errors import (
+    BadInput,
+    Forbidden,
+    Interrupted,
+    KilnError,
+    NotFound,
+    Unavailable,
+    Unreachable,
+    disk_full,
+)
 
 _LOG_IN = "check the user name and password, in .netrc or in {}"
 # The first that matches decides.
@@ -23,6 +36,7 @@ _KINDS: tuple[tuple[str, type[Unavailable], str], ...] = (
         "check the network, and {}",
     ),
 )
+_BAD_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG)
 
 
 def of_transfer(message: str, configuration: str) -> Unavailable | None:
@@ -35,3 +49,18 @@ def of_transfer(message: str, configuration: str) -> Unavailable | None:
         kind(message, fix.format(configuration)) for pattern, kind, fix in _KINDS if re.search(pattern, text)
     )
     return next(found, None)
+
+
+def from_os_error(error: OSError) -> KilnError:
+    path = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes | Path) else None
+    cause = f"{error.strerror or error}" + (f": {path}" if path else "")
+    if error.errno in _BAD_PATH:
+        return BadInput(cause, "check that path")
+    in_cache = path is None or path.absolute().is_relative_to(settings.cache_dir())
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if path and not in_cache:
+            return Unavailable(f"not enough disk space ({cause})", f"free some on the disk of {path.parent}")
+        return disk_full(cause)
+    return Unavailable(
+        cause, "check the path's permissions" + (", or move TORCHKILN_CACHE" if in_cache else "")
+    )

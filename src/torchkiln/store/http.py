@@ -1,12 +1,10 @@
 """The one HTTP session. It follows pip's certificates, proxy and trusted hosts, and .netrc."""
 
 import functools
-import queue
 import ssl
-import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -14,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 import requests
 import urllib3
 
-from torchkiln import __version__, process, report, settings
+from torchkiln import __version__, process, settings
 from torchkiln.errors import (
     BadInput,
     Forbidden,
@@ -30,36 +28,22 @@ from torchkiln.store import mirrors
 _LOG_IN = "check the user name and password, in the URL or in .netrc"
 _FIX = "check the network, proxy and mirror settings"
 _CONNECT_SECONDS = 6
-_QUIET_SECONDS = 5  # after which the user hears that we wait
 # A body that brings less than this has stalled. A socket's own timeout starts again with every byte.
 STALL_BYTES, STALL_SECONDS = 16_000, 30.0
-
-_Message = Mapping[str, str] | bytes | Exception
+_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, ValueError)
 
 
 @contextmanager
 def get(
     url: str, headers: Mapping[str, str], timeout: float, *, decode: bool
 ) -> Iterator[tuple[Mapping[str, str], Iterator[bytes]]]:
-    """Yields the reply's headers, and its body in chunks. `timeout` is for the headers."""
-    messages: queue.Queue[_Message] = queue.Queue(maxsize=16)
-    abandoned = threading.Event()
-
-    def deliver(message: _Message) -> bool:
-        while not abandoned.is_set():
-            with suppress(queue.Full):
-                messages.put(message, timeout=0.2)
-                return True
-        return False
-
-    # In a thread that can be left behind, since nothing else ends a read that a server drags out.
-    threading.Thread(target=_transfer, args=(url, headers, timeout, decode, deliver), daemon=True).start()
+    """Yield the reply's headers, and its body in chunks. `timeout` is the longest silence."""
     try:
-        reply = _next(messages, time.monotonic() + timeout, url)
-        assert not isinstance(reply, bytes)
-        yield reply, _body(messages, url)
-    finally:
-        abandoned.set()
+        with _request(url, headers, timeout) as response:
+            _check_status(url, response)
+            yield response.headers, _body(response, url, decode)
+    except _ERRORS as error:
+        raise _explain(url, error) from error
 
 
 def send(method: str, url: str, headers: Mapping[str, str], **options: Any) -> requests.Response:
@@ -69,47 +53,23 @@ def send(method: str, url: str, headers: Mapping[str, str], **options: Any) -> r
         return _through_session(
             method, url, headers=headers, auth=lambda sent: sent, timeout=(60, 300), **options
         )
-    except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
+    except _ERRORS as error:
         raise _explain(url, error) from error
 
 
-def _body(messages: queue.Queue[_Message], url: str) -> Iterator[bytes]:
+def _body(response: requests.Response, url: str, decode: bool) -> Iterator[bytes]:
     due, deadline = STALL_BYTES, time.monotonic() + STALL_SECONDS
-    while chunk := _next(messages, deadline, url):
-        assert isinstance(chunk, bytes)
+    while chunk := response.raw.read1(1 << 20, decode_content=decode):
+        process.check_stopping()
         yield chunk
         if (due := due - len(chunk)) <= 0:
             due, deadline = STALL_BYTES, time.monotonic() + STALL_SECONDS
+        elif time.monotonic() > deadline:
+            raise _stalled(url)
 
 
-def _next(messages: queue.Queue[_Message], deadline: float, url: str) -> Mapping[str, str] | bytes:
-    announce = time.monotonic() + _QUIET_SECONDS
-    while time.monotonic() < deadline:
-        process.check_stopping()
-        with suppress(queue.Empty):
-            if isinstance(message := messages.get(timeout=0.2), Exception):
-                raise message
-            return message
-        if time.monotonic() > announce:
-            report.info(f"waiting for {urlsplit(url).hostname}")
-            announce = deadline
-    raise Stalled(f"cannot fetch {url}: the host sends nothing, or too slowly", _FIX)
-
-
-def _transfer(
-    url: str, headers: Mapping[str, str], timeout: float, decode: bool, deliver: Callable[[_Message], bool]
-) -> None:
-    try:
-        with _request(url, headers, timeout) as response:
-            _check_status(url, response)
-            wanted = deliver(response.headers)
-            while wanted:
-                chunk = response.raw.read1(1 << 20, decode_content=decode)
-                wanted = deliver(chunk) and bool(chunk)
-    except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
-        deliver(_explain(url, error))
-    except Exception as error:  # raised again in the thread that waits
-        deliver(error)
+def _stalled(url: str) -> Stalled:
+    return Stalled(f"cannot fetch {url}: the host sends nothing, or too slowly", _FIX)
 
 
 def _request(url: str, headers: Mapping[str, str], timeout: float) -> requests.Response:
@@ -120,7 +80,7 @@ def _request(url: str, headers: Mapping[str, str], timeout: float) -> requests.R
         parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(),
         auth=(unquote(parts.username), unquote(parts.password or "")) if parts.username else None,
         headers=headers,
-        timeout=(_CONNECT_SECONDS, timeout + STALL_SECONDS),
+        timeout=(_CONNECT_SECONDS, timeout),
         stream=True,
     )
 
@@ -160,6 +120,8 @@ def _explain(url: str, error: Exception) -> KilnError:
     causes: list[BaseException] = [error]
     while deeper := causes[-1].__cause__ or causes[-1].__context__:
         causes.append(deeper)
+    if any(isinstance(cause, urllib3.exceptions.ReadTimeoutError) for cause in causes):
+        return _stalled(url)
     unconnected = (
         urllib3.exceptions.ConnectTimeoutError,  # also a refusal, and a name that does not resolve
         urllib3.exceptions.ProxyError,

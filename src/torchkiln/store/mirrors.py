@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from torchkiln import settings
 from torchkiln.errors import BadInput
 
@@ -104,8 +106,6 @@ def _pip_config_files() -> list[Path]:
 
 
 def _condarc() -> dict[str, Any]:
-    import yaml
-
     home = Path.home()
     paths = [Path("/etc/conda/.condarc"), Path("/etc/conda/condarc"), home / ".config/conda/.condarc"]
     paths += [home / ".conda/.condarc", home / ".condarc", home / ".mambarc"]

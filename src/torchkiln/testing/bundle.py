@@ -10,6 +10,7 @@ from torchkiln import report
 from torchkiln.errors import BadInput, Failed
 from torchkiln.model import evidence, table
 from torchkiln.model.versions import numbers
+from torchkiln.recipes.schema import SourceOf
 from torchkiln.store import cache
 from torchkiln.testing import requirements, selection
 from torchkiln.testing.job import TestJob
@@ -49,7 +50,14 @@ class Bundle:
         report.result("\n".join(["", f"Wrote {self.folder} ({report.size(self.size)}).", *self.instructions]))
 
 
-def write(target: Path, gate: str, dist: Path, jobs: Sequence[TestJob], script: Path | None = None) -> Bundle:
+def write(
+    target: Path,
+    gate: str,
+    dist: Path,
+    jobs: Sequence[TestJob],
+    source_of: SourceOf,
+    script: Path | None = None,
+) -> Bundle:
     target = target.resolve()
     if (
         target.exists()
@@ -68,7 +76,7 @@ def write(target: Path, gate: str, dist: Path, jobs: Sequence[TestJob], script: 
     launchers = [] if script else _launchers(dist, tested)
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
-        packer = Packer(partial, gate)
+        packer = Packer(partial, gate, source_of)
         if script:
             packer.add_script(script)
         under_test, launching = {one.file for one in tested}, {one.file for one in launchers}

@@ -11,7 +11,7 @@ from torchkiln.model.requirements import is_torch
 from torchkiln.model.torch import FormatName
 from torchkiln.testing import conda_environment
 from torchkiln.testing.job import TestJob
-from torchkiln.toolchain import driver_stub
+from torchkiln.toolchain.cuda import driver_stub
 from torchkiln.toolchain.environments import TestEnvironment, test_environment
 
 _DRIVER = "libcuda.so.1"
@@ -37,7 +37,7 @@ def _stub_driver(job: TestJob, folder: Path) -> dict[str, str]:
         return {}
     report.info(f"there is no NVIDIA driver here, so the toolkit's stub replaces {_DRIVER} in the tests")
     (folder / "stubs").mkdir()
-    (folder / "stubs" / _DRIVER).symlink_to(driver_stub.fetch(job.cell))
+    (folder / "stubs" / _DRIVER).symlink_to(driver_stub.fetch(job.cell.torch))
     return {"LD_LIBRARY_PATH": str(folder / "stubs")}
 
 

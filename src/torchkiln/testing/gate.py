@@ -1,7 +1,6 @@
 """The test gate: run or take in results, keep them beside their artifacts, and show them."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 
 from torchkiln import report
@@ -9,21 +8,24 @@ from torchkiln.errors import BadInput, KilnError
 from torchkiln.index import tree
 from torchkiln.model import evidence
 from torchkiln.model.results import TestResult
-from torchkiln.sources import stage
+from torchkiln.recipes.schema import SourceOf
 from torchkiln.store import cache
 from torchkiln.testing import local, run_report, selection, suite
 from torchkiln.testing.job import TestJob
 
 
-def note_current_tests(dist: Path, jobs: Sequence[TestJob]) -> None:
+def note_current_tests(dist: Path, jobs: Sequence[TestJob], source_of: SourceOf) -> None:
     """Tell the tree what the tests are today, which invalidates passes under earlier ones."""
     for recipe in {job.recipe.name: job.recipe for job in jobs}.values():
-        with stage.staged(recipe) if recipe.test.files else nullcontext() as source:
-            current = suite.fingerprints(recipe, suite.files(recipe, source))
+        current = suite.fingerprints(
+            recipe, suite.files(recipe, source_of(recipe) if recipe.test.files else None)
+        )
         tree.set_tests(dist, [job.artifact for job in jobs if job.recipe.name == recipe.name], current)
 
 
-def test_here(dist: Path, jobs: Sequence[TestJob]) -> tuple[list[TestResult], list[KilnError]]:
+def test_here(
+    dist: Path, jobs: Sequence[TestJob], source_of: SourceOf
+) -> tuple[list[TestResult], list[KilnError]]:
     """An artifact that cannot be tested stops no other. Returns the results, and those errors."""
     results: list[TestResult] = []
     errors = []
@@ -32,7 +34,7 @@ def test_here(dist: Path, jobs: Sequence[TestJob]) -> tuple[list[TestResult], li
         try:
             with report.subject(job.cell.id), report.step("install and test"):
                 found = local.run(
-                    "test", [job], log, launchers=selection.local_launchers(dist, [job])
+                    "test", [job], log, source_of, launchers=selection.local_launchers(dist, [job])
                 ).results
         except KilnError as error:
             report.error(error)

@@ -1,7 +1,7 @@
 """An artifact with the recipe and the cell to test it under, and what its own bytes say about that."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,14 +11,14 @@ from packaging.utils import canonicalize_name
 
 from torchkiln import formats
 from torchkiln.archives import reader
-from torchkiln.errors import BadInput
-from torchkiln.model.artifact import Artifact
+from torchkiln.errors import BadInput, Failed
+from torchkiln.model.artifact import Artifact, version_order
 from torchkiln.model.cell import Cell
 from torchkiln.model.requirements import applies, is_torch, name_of
 from torchkiln.packages import contents
 from torchkiln.packages.metadata import read_metadata
+from torchkiln.recipes import load
 from torchkiln.recipes.schema import Recipe
-from torchkiln.testing import needed_wheels
 
 _MODULE = re.compile(r"((?:\w+/)*?\w+)(?:/__init__\.py|\.py|\.(?:cpython-[\w-]+|abi3)\.so)")
 _TRITON = re.compile(rb"^\s*(?:import|from) triton\b", re.MULTILINE)
@@ -91,7 +91,7 @@ class TestJob:
     def needs(self) -> list[Artifact]:
         """The wheels for this cell of the extensions that it or its tests require."""
         lines = [*map(str, self.requirements()), *self.recipe.test.requires] if self.pip_installs else []
-        return needed_wheels.find(lines, self.recipe, self.cell, self.beside)
+        return _needed_wheels(lines, self.recipe, self.cell, self.beside)
 
     def imports_triton(self) -> bool:
         """torch brings triton, so a wheel may use it without saying so."""
@@ -111,3 +111,32 @@ def top_level_modules(site_paths: Iterable[str]) -> list[str]:
     # Loose scripts in a folder without __init__.py are data, unless the artifact has nothing else.
     product = [parts for parts in outermost if parts[0] not in _NOT_THE_PRODUCT] or outermost
     return [".".join(parts) for parts in [parts for parts in product if len(parts) == 1] or product]
+
+
+def _needed_wheels(
+    lines: Sequence[str], recipe: Recipe, cell: Cell, built: Sequence[Artifact]
+) -> list[Artifact]:
+    """For these requirements and for theirs. Any that has neither a wheel here nor a recipe is an index's."""
+    found: dict[str, Artifact] = {}
+    waiting = list(load.requirements_by_name(lines, cell.python).items())
+    for name, wanted in waiting:
+        if name in found or name == canonicalize_name(recipe.name):
+            continue
+        fitting = [
+            one
+            for one in built
+            if canonicalize_name(one.name) == name
+            and not one.yanked
+            and formats.runs_in(one, cell)
+            and wanted.specifier.contains(one.version, prereleases=True)
+        ]
+        if fitting:
+            found[name] = max(fitting, key=lambda one: (version_order(one.version), one.build_number))
+            waiting += load.requirements_by_name(found[name].requires, cell.python).items()
+        elif load.recipe_for_requirement(name, recipe):
+            raise Failed(
+                f"{recipe.name} requires {wanted}, and there is no build of that for {cell.label.local} "
+                f"and Python {cell.python} beside it",
+                f"run `torchkiln build {name}` with the same selectors and --dist",
+            )
+    return list(found.values())

@@ -48,7 +48,7 @@ def under(recipe: Recipe, cell: Cell, version: str, upstream: Upstream) -> Cell 
         later = replace(cell, torch=build)
         if cell.python not in upstream.with_pythons(build, {cell.python} - {*table.pythons()}).pythons:
             continue
-        used = torch.choose(later, sibling=True).build if is_wheel else build
+        used = torch.choose(later.torch, later.python, sibling=True).build if is_wheel else build
         if not cell.cuda or used.variant.cuda_major == cell.variant.cuda_major:
             return later
     return None

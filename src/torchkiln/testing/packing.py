@@ -1,7 +1,6 @@
-"""Lay out the folder that the standalone runner works from, for this machine or for another."""
+"""Lay out the folder that the runner works from, for this machine or for another."""
 
 import shutil
-from contextlib import nullcontext
 from pathlib import Path
 
 from torchkiln.archives.unpack import unpack
@@ -11,9 +10,9 @@ from torchkiln.index import tree
 from torchkiln.index.describe import describe
 from torchkiln.model import placement
 from torchkiln.model.artifact import Artifact
-from torchkiln.recipes.schema import Recipe, StagedSource
-from torchkiln.sources import stage
-from torchkiln.store import atomic, cache, hashing, standalone
+from torchkiln.model.evidence import SPEED_LIMIT
+from torchkiln.recipes.schema import Recipe, SourceOf
+from torchkiln.store import atomic, cache, hashing
 from torchkiln.testing import suite
 from torchkiln.testing.job import TestJob
 from torchkiln.testing.runner.manifest import BundledFile, Manifest, Suite
@@ -34,32 +33,30 @@ sys.exit(main(Path(__file__).resolve().parent))
 
 
 class Packer:
-    def __init__(self, folder: Path, gate: str) -> None:
-        self.folder = folder
-        self.manifest = Manifest([gate], [], {})
+    def __init__(self, folder: Path, gate: str, source_of: SourceOf) -> None:
+        self.folder, self._source_of = folder, source_of
+        self.manifest = Manifest([gate], [], {}, SPEED_LIMIT)
         folder.mkdir(parents=True, exist_ok=True)
 
-    def add_suite(self, recipe: Recipe, source: StagedSource | None = None) -> None:
+    def _add_suite(self, recipe: Recipe) -> None:
         if recipe.name in self.manifest.suites:
             return
         folder = f"tests/{recipe.name}"
-        with nullcontext(source) if source or not recipe.test.files else stage.staged(recipe) as staged:
-            files = suite.files(recipe, staged)
-            for name, path in files.items():
-                atomic.copy_plain(path, self.folder / folder / name)
-            fingerprints = suite.fingerprints(recipe, files)
+        files = suite.files(recipe, self._source_of(recipe) if recipe.test.files else None)
+        for name, path in files.items():
+            atomic.copy_plain(path, self.folder / folder / name)
         self.manifest.suites[recipe.name] = Suite(
             folder=folder,
             commands={kind: list(command) for kind, command in suite.commands(recipe).items() if command},
             requires=list(recipe.test.requires),
-            fingerprints=fingerprints,
+            fingerprints=suite.fingerprints(recipe, files),
             any_cuda=recipe.build.sibling_torch,
         )
 
     def add(
         self, job: TestJob, prepared: TestEnvironment | None = None, *, under_test: bool, is_launcher: bool
     ) -> None:
-        self.add_suite(job.recipe)
+        self._add_suite(job.recipe)
         if hashing.file_sha256(job.file) != job.artifact.sha256:
             raise BadInput(
                 f"{job.file} has changed since it was indexed", "build it again, or run `torchkiln index`"
@@ -106,9 +103,11 @@ class Packer:
 
     def finish(self) -> Path:
         """Returns the script that runs it."""
-        standalone.copy(
-            self.folder / "runner", "testing/runner/*.py", "model/gpu_support.py", "model/speed_limit.py"
-        )
+        ours, copy = Path(__file__).parents[1], self.folder / "runner/torchkiln"
+        for module in (*ours.glob("testing/runner/*.py"), ours / "model/gpu_support.py"):
+            atomic.copy_plain(module, copy / module.relative_to(ours))
+        for package in (".", "testing", "model"):
+            (copy / package / "__init__.py").touch()
         (self.folder / RUNNER).write_text(_RUNNER_TEXT)
         self.manifest.write(self.folder)
         return self.folder / RUNNER

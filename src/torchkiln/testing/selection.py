@@ -23,7 +23,7 @@ from torchkiln.recipes.schema import Recipe
 from torchkiln.testing import later_torches
 from torchkiln.testing.job import TestJob
 from torchkiln.toolchain import torch
-from torchkiln.upstream import installed
+from torchkiln.upstream import facts
 from torchkiln.upstream.builds import Upstream
 
 
@@ -86,7 +86,11 @@ def local_launchers(dist: Path, jobs: Sequence[TestJob]) -> list[TestJob]:
     def drives_gpu(job: TestJob) -> bool:
         if job.cell.platform.is_foreign:
             return False
-        build = torch.choose(job.cell, sibling=True).build if job.pip_installs else job.cell.torch
+        build = (
+            torch.choose(job.cell.torch, job.cell.python, sibling=True).build
+            if job.pip_installs
+            else job.cell.torch
+        )
         target = gpu_support.best(gpu_support.from_archs(build.archs), machine.gpus[0].arch)
         return target is not None and target.cuda_needed(build.variant.version) <= supported
 
@@ -137,7 +141,7 @@ def _under_named_torches(recipe: Recipe, cell: Cell, selection: Selection) -> It
 
 
 def _in_environment(job: TestJob, interpreter: Interpreter) -> TestJob | None:
-    artifact, own = job.artifact, installed.build_in(interpreter, CPU)
+    artifact, own = job.artifact, facts.build_in(interpreter, CPU)
     assert interpreter.torch
     refused = formats.of(artifact.format).objections(
         artifact, interpreter.python, interpreter.glibc, own.platform.machine
@@ -145,7 +149,7 @@ def _in_environment(job: TestJob, interpreter: Interpreter) -> TestJob | None:
     is_other_cuda = artifact.variant.cuda_major not in (None, interpreter.torch.variant.cuda_major)
     if not job.pip_installs or not artifact.label.serves(own.version) or any(refused) or is_other_cuda:
         return None
-    build = installed.build_in(interpreter, artifact.variant)
+    build = facts.build_in(interpreter, artifact.variant)
     return replace(job, cell=replace(job.cell, torch=build, python=interpreter.python))
 
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from torchkiln.errors import BadInput
 from torchkiln.model.results import LEVELS
-from torchkiln.recipes.schema import Recipe, StagedSource
-from torchkiln.sources import stage
+from torchkiln.recipes.schema import Recipe, StagedSource, matches
 from torchkiln.store import hashing
 
 
@@ -26,7 +25,7 @@ def files(recipe: Recipe, source: StagedSource | None, *, strict: bool = True) -
     found: dict[str, Path] = {}
     for pattern in recipe.test.files:
         for root in (source.root, recipe.folder) if source else ():
-            if root.is_dir() and (paths := stage.matches(root, pattern)):
+            if root.is_dir() and (paths := matches(root, pattern)):
                 found |= {
                     file.relative_to(root).as_posix(): file for path in paths for file in _walk(path, ())
                 }

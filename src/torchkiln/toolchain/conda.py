@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import rattler
+
 from torchkiln import report, settings
+from torchkiln.archives.unpack import unpack
 from torchkiln.errors import Forbidden, NotFound
 from torchkiln.model import platforms
 from torchkiln.model.platforms import LINUX_64, Platform
@@ -71,8 +74,6 @@ def excerpt(request: Request, wanted: Callable[[str], bool]) -> Prefix:
 
 
 def solve(request: Request, *, glibc: str | None = None) -> list[LockedPackage]:
-
-    import rattler
 
     virtual = [
         rattler.GenericVirtualPackage(
@@ -152,8 +153,6 @@ def _cached(
 
 def _install(packages: list[LockedPackage], folder: Path, request: Request) -> None:
 
-    import rattler
-
     channel = mirrors.conda_channel()
     with cache.sharing_downloads():
         run_rattler(
@@ -170,8 +169,6 @@ def _install(packages: list[LockedPackage], folder: Path, request: Request) -> N
 
 
 def _record(package: LockedPackage, channel: str) -> Any:
-    import rattler
-
     name, version, build = package.conda_stem.rsplit("-", 2)
     subdir = package.path.partition("/")[0]
     record = rattler.PackageRecord(
@@ -187,8 +184,6 @@ def _record(package: LockedPackage, channel: str) -> Any:
 
 
 def _extract(packages: list[LockedPackage], folder: Path, wanted: Callable[[str], bool]) -> None:
-    from torchkiln.archives.unpack import unpack
-
     for package in packages:
         archive = folder / package.file_name
         download.fetch(

@@ -19,8 +19,9 @@ from torchkiln.formats import torches
 from torchkiln.model import platforms
 from torchkiln.model.cell import Cell
 from torchkiln.model.versions import numbers
+from torchkiln.process import SCRIPTS
 from torchkiln.store import atomic, cache, locks, mirrors
-from torchkiln.toolchain import cache_path, conda
+from torchkiln.toolchain import conda
 from torchkiln.toolchain.tools import patchelf
 
 PYTHON = "3.12"
@@ -28,7 +29,7 @@ REQUEST = conda.Request("conda-build", (f"python={PYTHON}", "conda-build=26", "c
 PACKAGE_CACHE = "conda-pkgs"
 SYSTEM_PATH = "/usr/bin:/bin"
 
-_START_CONDA_BUILD = Path(__file__).parent / "standalone/start_conda_build.py"
+_START_CONDA_BUILD = SCRIPTS / "start_conda_build.py"
 _UNSOLVED = re.compile(
     r"Could not solve for environment|The following packages are not available|Unsatisfiable dependencies"
 )
@@ -85,7 +86,7 @@ def session(
 
     Each downloads into a cache of its own, and at its end moves the whole packages over by rename.
     """
-    cache_path.require_usable()
+    cache.require_usable_path()
     tools = conda.prefix(REQUEST)
     own, shared = folder / "pkgs", settings.cache_dir() / PACKAGE_CACHE
     with _one_download(cell, shared), cache.sharing_downloads():

@@ -36,7 +36,7 @@ def test_environment(
 ) -> TestEnvironment:
     """A new environment in `folder` with the cell's torch, numpy, pip, `requires` and `wheels`."""
     platforms.require_buildable(cell.platform)
-    choice = torch.choose(cell, sibling=True)
+    choice = torch.choose(cell.torch, cell.python, sibling=True)
     torch_layer = torch.fetch(choice)
     tools = requirements_layer(choice, ["pip", *requires], wheels)
     if own := choice.build.environment:

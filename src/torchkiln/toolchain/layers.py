@@ -66,10 +66,11 @@ def layer_name(label: str, version: str, inputs: object, platform: Platform | No
 
 def options_for(platform: Platform) -> list[str]:
     """For uv. A layer has the host's Python, and may hold another platform's packages."""
-    return [
-        "--python-platform",
-        f"{platform.machine}-manylinux_{EMULATED_GLIBC.replace('.', '_')}",
-    ] * platform.is_foreign
+    return (
+        ["--python-platform", f"{platform.machine}-manylinux_{EMULATED_GLIBC.replace('.', '_')}"]
+        if platform.is_foreign
+        else []
+    )
 
 
 def of_wheels(requires: Sequence[str], version: str) -> Layer:

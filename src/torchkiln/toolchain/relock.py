@@ -7,19 +7,9 @@ from torchkiln import report
 from torchkiln.errors import Unavailable
 from torchkiln.model import platforms, table
 from torchkiln.model.platforms import LINUX_AARCH64
-from torchkiln.toolchain import (
-    build_tools,
-    compilers,
-    conda,
-    conda_tools,
-    cuda,
-    debian,
-    emulation,
-    layers,
-    lockfile,
-    tools,
-)
+from torchkiln.toolchain import compilers, conda, conda_tools, emulation, layers, lockfile, providers, tools
 from torchkiln.toolchain.container import local_image
+from torchkiln.toolchain.cuda import debian, sources
 
 # The oldest host that the locked programs must run on.
 _HOST_GLIBC = "2.28"
@@ -40,7 +30,7 @@ def refresh(path: Path) -> dict[str, list[lockfile.LockedPackage]]:
 
 
 def _requests() -> Iterator[conda.Request]:
-    yield build_tools.REQUEST
+    yield providers.BUILD_TOOLS
     yield conda_tools.REQUEST
     yield local_image.request()
     yield tools.PATCH
@@ -53,6 +43,6 @@ def _requests() -> Iterator[conda.Request]:
     for build in table.every_build(LINUX_AARCH64):
         yield compilers.gcc_request(build.gcc, build.glibc, build.platform)
     for row in table.cuda_releases().values():
-        yield cuda.nvrtc_request(row.version)
+        yield sources.nvrtc_request(row.version)
         if row.major >= 12 and table.builds(variant=row.variant):
-            yield cuda.nvcc_request(row.version)
+            yield sources.nvcc_request(row.version)

@@ -1,90 +1,175 @@
-"""A wheel cell's whole toolchain: chosen first, without a large download, and then fetched."""
+"""A whole toolchain: chosen from a torch, a Python and archs without a large download, and then activated."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from torchkiln.model import platforms
-from torchkiln.model.cell import Cell
+from torchkiln import report, settings
+from torchkiln.host import gpu, resources
+from torchkiln.inject import config
+from torchkiln.inject.compiler.pool import MEMORY_UNIT
+from torchkiln.model import archs as arch_lists, platforms
 from torchkiln.model.records import Substitution
-from torchkiln.model.torch import TorchBuild
-from torchkiln.toolchain import build_tools, compilers, cuda, layers, torch
+from torchkiln.model.torch import FormatName, TorchBuild
+from torchkiln.store import cache, hashing
+from torchkiln.toolchain import activation, compilers, layers, providers, torch
+from torchkiln.toolchain.activation import Environment
+from torchkiln.toolchain.cuda import Cuda
+
+_BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
+_TORCH_HEADERS = ("ATen", "c10", "caffe2", "pybind11", "torch")
+# With no GPU to ask, one arch that nearly every variant has still proves that the kernels compile.
+GPU_IF_NONE = "8.0"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolchainOptions:
+    """The options that every command that compiles has."""
+
+    cuda_archs: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    cuda_home: Path | None = None
+    fast_compile: bool = True
 
 
 @dataclass(frozen=True)
-class Compilers:
+class Tools:
+    """The parts of a toolchain, on this machine."""
+
     python: layers.Python
     gcc: compilers.Gcc
-    build_tools: build_tools.BuildTools
-    cuda: cuda.CudaCompiler | None
-    cuda_identity: str
-    substitutions: tuple[Substitution, ...]
+    build_tools: providers.BuildTools
+    device: providers.DeviceCompiler | None
 
     @property
     def versions(self) -> dict[str, str]:
-        device: dict[str, str] = {self.cuda.kind: self.cuda.version} if self.cuda else {}
+        device: dict[str, str] = {self.device.kind: self.device.version} if self.device else {}
         return {"gcc": self.gcc.version, "sysroot": self.gcc.glibc, **device}
+
+    @property
+    def substitutions(self) -> tuple[Substitution, ...]:
+        parts = (self.python, self.gcc, self.build_tools, self.device)
+        return tuple(dict.fromkeys(one for part in parts if part for one in part.substitutions))
 
 
 @dataclass(frozen=True)
 class Toolchain:
-    torch: layers.Layer
-    compilers: Compilers
-    substitutions: tuple[Substitution, ...]
-    scripts_torch: layers.Layer  # which a build script imports: another only for a cross-build
-
-
-@dataclass(frozen=True)
-class ToolchainChoice:
-    cell: Cell
-    torch: torch.TorchChoice
+    wanted: TorchBuild
+    torch: torch.TorchChoice  # `wanted`, or what stands in for it
+    archs: tuple[str, ...]
     gcc: int
-    cuda: cuda.CudaSource | None
+    device: providers.DeviceSource | None
+    provider: providers.Provider
 
     @property
     def substitutions(self) -> tuple[Substitution, ...]:
-        return self.torch.substitutions(self.cell) + cuda.substitutions(self.cuda, self.cell.cuda)
+        """Those that are known before anything is fetched."""
+        found, cuda = self.torch.substitutions(self.wanted), self.wanted.cuda
+        if self.device and cuda and self.device.version != cuda.version:
+            found += (Substitution(self.device.kind, cuda.version, self.device.version),)
+        return found
 
-    def fetch(self) -> Toolchain:
+    @cached_property
+    def tools(self) -> Tools:
+        """Fetch what the cache lacks, side by side."""
         with ThreadPoolExecutor() as pool:
-            torch_layer = pool.submit(copy_context().run, torch.fetch, self.torch)
-            tools = fetch_compilers(self.cell, self.cuda)
-        imported = torch.fetch(torch.for_scripts(self.torch))
-        return Toolchain(torch_layer.result(), tools, self.substitutions + tools.substitutions, imported)
+            python = pool.submit(copy_context().run, self.provider.python, self.torch.python)
+            gcc = pool.submit(copy_context().run, self.provider.gcc, self.gcc, self.wanted)
+            tools = pool.submit(copy_context().run, self.provider.build_tools, self.torch.python)
+            device = pool.submit(copy_context().run, self.device.fetch) if self.device else None
+            if self.wanted.format is FormatName.WHEEL:
+                torch.fetch(self.torch)
+        return Tools(python.result(), gcc.result(), tools.result(), device.result() if device else None)
 
-
-def fetch_compilers(cell: Cell, source: cuda.CudaSource | None) -> Compilers:
-    with ThreadPoolExecutor() as pool:
-        python = pool.submit(copy_context().run, layers.python, cell.python)
-        gcc = pool.submit(
-            copy_context().run, compilers.gcc, gcc_for(cell.torch, source), cell.torch.glibc, cell.platform
+    def activate(self, folder: Path, torch_site: Path | None = None) -> Environment:
+        """Lay the compilers out in `folder`. `torch_site` is where a build sees torch, if elsewhere."""
+        tools, layout, root = self.tools, config.Layout(folder), settings.cache_dir()
+        site, gcc = torch_site or torch.fetch(self.torch).site_packages, tools.gcc
+        reports = (layout.asked, layout.calls, layout.compiles, layout.linked)
+        for made in (root / "jobs", layout.wrappers, layout.tools, layout.scratch, *reports):
+            made.mkdir(parents=True, exist_ok=True)
+        activation.copy_code(layout.code)
+        activation.write_script(layout.copier, 'exec cp "$STEP.zip" "$STEP.o"')
+        for program in _BINUTILS:
+            (layout.tools / program).symlink_to(gcc.program(program))
+        activation.link_all(layout.tools, tools.build_tools.programs)
+        cores, memory = settings.max_jobs() or resources.cores(), resources.free_memory() // MEMORY_UNIT
+        facts = config.Config(
+            work=str(folder),
+            cache=str(root),
+            programs={name: str(gcc.program(name)) for name in ("gcc", "g++")},
+            identity=f"{gcc.prefix.name} {gcc.version} {hashing.tree_sha256(activation.CODE / 'compiler')}",
+            toolchain=[str(root), str(site)],
+            torch_headers=[str(site / "torch/include" / name) for name in _TORCH_HEADERS],
+            pool=config.Pool(str(root / "jobs"), cores, max(1, memory)),
+            ccache=str(tools.build_tools.ccache or ""),
+            # The last map that matches wins.
+            flags=[f"-ffile-prefix-map={root}=/torchkiln", f"-ffile-prefix-map={folder}=/build"],
+            link_flags=[f"-L{gcc.prefix / compilers.OLD_RUNTIME}", "-Wl,--exclude-libs,libstdc++.a"],
         )
-        tools = pool.submit(copy_context().run, build_tools.fetch, cell.python)
-        device = source.fetch() if source else None
-    replaced = python.result().substitutions + gcc.result().substitutions + tools.result().substitutions
-    return Compilers(
-        python=python.result(),
-        gcc=gcc.result(),
-        build_tools=tools.result(),
-        cuda=device,
-        cuda_identity=source.identity if source else "",
-        substitutions=tuple(dict.fromkeys(replaced + (device.substitutions if device else ()))),
-    )
+        facts.write()
+        environment = Environment(facts, self._variables(layout, site), tools.python.executable)
+        for name, program in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
+            environment.write_wrapper(layout.wrappers / name, program)
+        gpus = accelerator(self.wanted)
+        return (
+            gpus.activate(environment, self.device, self.archs, site) if gpus and self.device else environment
+        )
+
+    def _variables(self, layout: config.Layout, torch_site: Path) -> dict[str, str]:
+        remote = settings.get("TORCHKILN_CCACHE_REMOTE")
+        return {
+            "PATH": f"{layout.wrappers}:{layout.tools}",
+            "CC": str(layout.wrappers / "gcc"),
+            "CXX": str(layout.wrappers / "g++"),
+            # Python's own link line would write its folder into the library.
+            "LDSHARED": f"{layout.wrappers / 'gcc'} -shared",
+            "LDCXXSHARED": f"{layout.wrappers / 'g++'} -shared",
+            "AR": str(layout.tools / "ar"),
+            **dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(activation.max_jobs())),
+            "CMAKE_PREFIX_PATH": str(torch_site / "torch/share/cmake"),
+            "TORCHKILN_BUILD_VARIANT": str(self.wanted.variant),
+            config.VARIABLE: str(layout.config),
+            "CCACHE_DIR": str(settings.cache_dir() / "ccache"),
+            **({"CCACHE_REMOTE_STORAGE": remote, "CCACHE_RESHARE": "1"} if remote else {}),
+        }
 
 
 def choose(
-    cell: Cell, *, cuda_compilers: Sequence[str], sibling_torch: bool, cuda_home: Path | None
-) -> ToolchainChoice:
-    platforms.require_buildable(cell.platform)
-    device = cuda.choose(cell.cuda, cuda_compilers, cuda_home) if cell.cuda else None
-    return ToolchainChoice(
-        cell, torch.choose(cell, sibling=sibling_torch), gcc_for(cell.torch, device), device
-    )
+    wanted: TorchBuild,
+    python: str,
+    archs: Sequence[str] = (),
+    *,
+    cuda_compilers: Sequence[str] = ("nvcc",),
+    sibling_torch: bool = False,
+    cuda_home: Path | None = None,
+) -> Toolchain:
+    """With no archs, it compiles for those of the torch."""
+    platforms.require_buildable(wanted.platform)
+    cache.require_usable_path()
+    gcc, device = wanted.gcc, None
+    if gpus := accelerator(wanted):
+        archs, device = gpus.archs(archs), gpus.source(cuda_compilers, cuda_home)
+        gcc = min(gcc, gpus.newest_gcc(device) or gcc)
+    chosen = torch.choose(wanted, python, sibling=sibling_torch)
+    return Toolchain(wanted, chosen, tuple(archs) if gpus else (), gcc, device, providers.Fetched())
 
 
-def gcc_for(build: TorchBuild, device: cuda.CudaSource | None) -> int:
-    """NVRTC never calls gcc, so such cells keep torch's gcc and share their host code."""
-    limit = build.cuda if device and device.kind == "nvcc" else None
-    return min(build.gcc, limit.gcc) if limit else build.gcc
+def accelerator(build: TorchBuild) -> providers.Accelerator | None:
+    return Cuda(build, build.cuda) if build.cuda else None
+
+
+def local_archs(build: TorchBuild, options: ToolchainOptions, *, if_no_gpu: str = "") -> tuple[str, ...]:
+    """Choose archs for this machine: by the command line, else `TORCH_CUDA_ARCH_LIST`, else its GPUs."""
+    if not (gpus := accelerator(build)) or options.cuda_archs:
+        return options.cuda_archs
+    if text := options.env.get("TORCH_CUDA_ARCH_LIST") or settings.get("TORCH_CUDA_ARCH_LIST"):
+        return arch_lists.parse(text)
+    present = [device.arch for device in gpu.gpus()]
+    if not present and if_no_gpu:
+        report.info("no GPU here, so the kernels are compiled for one arch; --cuda-arch names another")
+        present = [if_no_gpu]
+    return gpus.archs_for_gpus(present) if present else ()

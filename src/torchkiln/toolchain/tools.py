@@ -4,6 +4,8 @@ import shutil
 import sysconfig
 from pathlib import Path
 
+from uv import find_uv_bin
+
 from torchkiln.errors import Unavailable
 from torchkiln.toolchain import conda
 
@@ -11,8 +13,6 @@ PATCH = conda.Request("patch", ("patch=2.8",))
 
 
 def uv() -> Path:
-    from uv import find_uv_bin
-
     return Path(find_uv_bin())
 
 

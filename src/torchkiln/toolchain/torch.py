@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchkiln import process, report, settings
+from torchkiln.binary.elf import read_elf
 from torchkiln.errors import Unavailable
 from torchkiln.host import torch_install
 from torchkiln.model import platforms
 from torchkiln.model.cell import Cell
 from torchkiln.model.records import Substitution
-from torchkiln.model.torch import TorchBuild, TorchEnvironment
+from torchkiln.model.torch import FormatName, TorchBuild, TorchEnvironment
 from torchkiln.model.variant import CPU, Variant
 from torchkiln.model.versions import numbers
 from torchkiln.store import atomic, cache
 from torchkiln.toolchain import layers, tools
-from torchkiln.upstream import offers
+from torchkiln.upstream import facts, offers
 from torchkiln.upstream.builds import Upstream
 from torchkiln.upstream.offers import TorchFile
 
@@ -43,21 +44,20 @@ class TorchChoice:
             self.version, self.python, compatible_releases(self.build.version), self.build.platform
         )
 
-    def substitutions(self, cell: Cell) -> tuple[Substitution, ...]:
-        is_exact = cell.torch == self.build and str(cell.torch) == self.version
-        return () if is_exact else (Substitution("torch", str(cell.torch), self.version),)
+    def substitutions(self, wanted: TorchBuild) -> tuple[Substitution, ...]:
+        is_exact = wanted == self.build and str(wanted) == self.version
+        return () if is_exact else (Substitution("torch", str(wanted), self.version),)
 
 
-def choose(cell: Cell, *, sibling: bool) -> TorchChoice:
-    """The exact variant where it is available; else, if allowed, another of the same release and C++ ABI."""
-    wanted = cell.torch
-    if wanted.environment:
-        return TorchChoice(wanted, cell.python)
-    if exact := _locate(wanted, cell):
+def choose(wanted: TorchBuild, python: str, *, sibling: bool) -> TorchChoice:
+    """Take the exact variant, or else, if allowed, another of the same release and C++ ABI."""
+    if wanted.environment or wanted.format is FormatName.CONDA:
+        return TorchChoice(wanted, python)
+    if exact := _locate(wanted, python):
         return exact
-    if sibling or cell.variant == CPU:
+    if sibling or wanted.variant == CPU:
         for build in _siblings(wanted):
-            if build != wanted and build.cxx11_abi == wanted.cxx11_abi and (found := _locate(build, cell)):
+            if build != wanted and build.cxx11_abi == wanted.cxx11_abi and (found := _locate(build, python)):
                 return found
     if "+" in wanted.version:
         raise Unavailable(
@@ -69,7 +69,7 @@ def choose(cell: Cell, *, sibling: bool) -> TorchChoice:
         else "is off (TORCHKILN_REGISTRIES_ONLY)"
     )
     raise Unavailable(
-        f"torch {wanted} for Python {cell.python} is unavailable: "
+        f"torch {wanted} for Python {python} is unavailable: "
         f"pip's indexes lack it, and PyTorch's index {why}",
         "set TORCHKILN_TORCH_INDEX to a mirror of PyTorch's index, or, if the extension uses none of "
         "torch's CUDA libraries, set `sibling-torch = true` under [build]",
@@ -85,7 +85,7 @@ def scripts_cell(cell: Cell) -> Cell:
 
 def for_scripts(target: TorchChoice) -> TorchChoice:
     cell = Cell("", target.build, target.python)
-    return choose(scripts_cell(cell), sibling=True) if cell.platform.is_foreign else target
+    return choose(scripts_cell(cell).torch, cell.python, sibling=True) if cell.platform.is_foreign else target
 
 
 def fetch(choice: TorchChoice) -> layers.Layer:
@@ -110,7 +110,7 @@ def fetch(choice: TorchChoice) -> layers.Layer:
             folder / "excludes.txt",
             *layers.options_for(choice.build.platform),
             # Bytecode serves every platform, and writing it under emulation takes minutes.
-            *["--compile-bytecode"] * choice.build.platform.is_foreign,
+            *(["--compile-bytecode"] if choice.build.platform.is_foreign else []),
         ]
         with report.step(
             f"fetch torch {choice.version}{choice.build.platform.suffix} (about {report.size(size)})"
@@ -134,8 +134,6 @@ def compatible_releases(torch: str) -> list[str]:
 
 def clear_executable_stack(library: Path) -> None:
     """glibc 2.41 refuses to load a library that asks for one, as torch 1.12 and older do by accident."""
-    from torchkiln.binary.elf import read_elf
-
     if (elf := read_elf(library, symbols=False)) and elf.executable_stack:
         # A new file, since the old one is a hard link into uv's cache.
         with atomic.replacing(library) as copy:
@@ -151,35 +149,33 @@ def _siblings(wanted: TorchBuild) -> Iterator[TorchBuild]:
     if not any(build.on_pypi for build in listed) and (
         found := upstream.look_up(wanted.version, None, wanted.format)
     ):
-        from torchkiln.upstream import facts
-
         yield facts.read(found)
     yield from (build for build in listed if not build.on_pypi)
 
 
-def _locate(build: TorchBuild, cell: Cell) -> TorchChoice | None:
-    plain = TorchChoice(build, cell.python)
+def _locate(build: TorchBuild, python: str) -> TorchChoice | None:
+    plain = TorchChoice(build, python)
     is_cached = cache.holds("torch", plain.entry_name)
     if is_cached and build.on_pypi:
         return plain
 
     def among(listed: list[TorchFile] | None, *variants: Variant | None) -> TorchFile | None:
-        fitting = (one for one in listed or () if (one.version, one.python) == (build.version, cell.python))
+        fitting = (one for one in listed or () if (one.version, one.python) == (build.version, python))
         return next((one for one in fitting if one.variant in variants), None)
 
     # PyPI itself takes no local versions.
-    if among(offers.on_pips_pages(cell.platform, 3600, with_pypi=False), build.variant):
-        return TorchChoice(build, cell.python, local_version=True)
+    if among(offers.on_pips_pages(build.platform, 3600, with_pypi=False), build.variant):
+        return TorchChoice(build, python, local_version=True)
     if build.on_pypi:
         return plain
     for nightly in (True, False) if ".dev" in build.version else (False,):
         page = offers.pytorch_page(build.variant, nightly=nightly)
         if is_cached:
-            return TorchChoice(build, cell.python, local_version=True, page=page)
+            return TorchChoice(build, python, local_version=True, page=page)
         if found := among(
-            offers.on_pytorchs_page(build.variant, cell.platform, 0, nightly=nightly), build.variant, None
+            offers.on_pytorchs_page(build.variant, build.platform, 0, nightly=nightly), build.variant, None
         ):
-            return TorchChoice(build, cell.python, local_version=found.variant is not None, page=page)
+            return TorchChoice(build, python, local_version=found.variant is not None, page=page)
     return None
 
 

@@ -23,7 +23,7 @@ from torchkiln.model.versions import (
     release_of,
     series_of,
 )
-from torchkiln.upstream import offers
+from torchkiln.upstream import facts, offers
 from torchkiln.upstream.offers import TorchFile
 
 # A version that a page listed this recently is not asked for again. A miss always is.
@@ -170,8 +170,6 @@ class Upstream:
         if offer.variant:
             return offer.variant
         if offer.version not in self._unnamed:
-            from torchkiln.upstream import facts
-
             listed = (build.variant for build in self.listed(offer.version) if build.on_pypi)
             self._unnamed[offer.version] = next(listed, None) or facts.variant_of(offer.url)
         return self._unnamed[offer.version]

@@ -8,11 +8,12 @@ from typing import Any
 
 from torchkiln import report
 from torchkiln.binary.elf import read_elf
-from torchkiln.errors import Unavailable
+from torchkiln.errors import BadInput, Unavailable
 from torchkiln.host import torch_install
-from torchkiln.model import manylinux
-from torchkiln.model.torch import FormatName, TorchBuild
-from torchkiln.model.variant import Variant
+from torchkiln.host.interpreter import Interpreter
+from torchkiln.model import manylinux, platforms, spelling, table
+from torchkiln.model.torch import FormatName, TorchBuild, TorchEnvironment
+from torchkiln.model.variant import CPU, Variant
 from torchkiln.model.versions import numbers
 from torchkiln.store import cache, download, remote_zip
 
@@ -103,3 +104,29 @@ def _facts(folder: Path) -> dict[str, Any]:
 
 def _sysroot(glibc: str) -> str:
     return next((one for one in _SYSROOTS if numbers(glibc) <= numbers(one)), _SYSROOTS[-1])
+
+
+def build_in(target: Interpreter, variant: Variant | None) -> TorchBuild:
+    """Describe the environment's torch. `variant` is the extension's, if it is not the torch's own."""
+    torch = target.torch
+    if torch is None:
+        raise Unavailable(
+            f"{target.executable} has no torch", "install torch there, or name another with --interpreter"
+        )
+    variant = variant or torch.variant
+    if variant != CPU and not (variant.is_cuda and variant.cuda_major == torch.variant.cuda_major):
+        raise BadInput(
+            f"torch {torch.version} is for {torch.variant}, so torchkiln cannot build {variant} against it",
+            "pass --variant cpu" + (", or leave --variant out" if torch.variant.is_cuda else ""),
+        )
+    listed = table.assumed(
+        spelling.torch(torch.plain_version), variant, target.python, platform=platforms.default()
+    )
+    found = read_installed(listed, torch.folder)
+    if table.find(listed.version, variant, platform=listed.platform):
+        # The same compiler and archs as any other build against this release.
+        found = replace(found, gcc=listed.gcc, archs=listed.archs)
+    folders = tuple(dict.fromkeys([torch.folder.parent, *target.site_packages]))
+    return replace(
+        found, environment=TorchEnvironment(target.executable, folders, target.library_path, torch.variant)
+    )

@@ -13,6 +13,7 @@ from torchkiln.model import table
 from torchkiln.model.platforms import Platform
 from torchkiln.model.variant import CPU, Variant
 from torchkiln.store import cache, download, mirrors, package_pages
+from torchkiln.store.channels import gateway, run_rattler
 
 _WHEEL = re.compile(r"torch-([^-]+)-(?:\d[^-]*-)?cp3\d+-cp3([7-9]|\d\d)(t?)m?-((?:many)?linux[\w.]*)\.whl")
 _OTHER_BACKEND = re.compile(r"rocm|xpu|cpu\.|cu\d+\.")
@@ -82,8 +83,6 @@ def in_channels(channels: Sequence[str], platform: Platform, fresh_for: float) -
 
 
 def _conda_packages(urls: list[str], platform: Platform) -> list[tuple[str, str]]:
-    from torchkiln.store.channels import gateway, run_rattler
-
     answers = run_rattler(
         "cannot list the conda packages of pytorch",
         lambda: gateway().query(urls, [platform.subdir], ["pytorch"], recursive=False),

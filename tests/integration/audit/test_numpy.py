@@ -6,9 +6,8 @@ import pytest
 
 from support.binaries import conda_package, real_wheel, wheel
 from support.command import OLD_TORCH
-from support.wheels import environment
+from support.wheels import check_file, environment
 from torchkiln.archives.unpack import unpack
-from torchkiln.audit.rules import check_file
 from torchkiln.toolchain import layers
 
 USES_THE_C_API = """

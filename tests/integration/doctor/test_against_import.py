@@ -14,13 +14,13 @@ from types import SimpleNamespace
 import pytest
 
 from support.binaries import MODULE, record, wheel
+from support.wheels import check_file
 from torchkiln import doctor
 from torchkiln.archives.unpack import unpack
-from torchkiln.audit.rules import check_file
 from torchkiln.binary.elf import read_elf
+from torchkiln.build.stamp import guard
 from torchkiln.errors import BadInput
 from torchkiln.host import interpreter, system_libraries
-from torchkiln.stamp import guard
 from torchkiln.toolchain import conda
 
 IMPORT = b"import torch\nfrom . import _C\n"

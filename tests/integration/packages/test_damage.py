@@ -14,10 +14,10 @@ import pytest
 
 from support.binaries import conda_package, wheel
 from support.command import REPOSITORY
+from support.wheels import check_file
 from torchkiln.archives import reader
 from torchkiln.archives.unpack import unpack
 from torchkiln.audit import inspection
-from torchkiln.audit.rules import check_file
 from torchkiln.binary import fatbin
 from torchkiln.binary.elf import read_elf
 from torchkiln.errors import BadInput

@@ -266,7 +266,7 @@ def test_of_two_uploads_with_one_name_the_later_is_refused(github, dist, tmp_pat
     assert served(github) == paths(dist) and tags(github) == {TAG: 1}
 
 
-@pytest.mark.parametrize("failures", [1, api.ATTEMPTS])
+@pytest.mark.parametrize("failures", [1, 6])
 def test_a_502_that_leaves_an_empty_asset_is_cleared_up(github, dist, failures):
     def fail(request):
         if is_upload(request) and sum(map(is_upload, github.requests)) <= failures:
@@ -276,7 +276,7 @@ def test_a_502_that_leaves_an_empty_asset_is_cleared_up(github, dist, failures):
             raise Refusal(502, "Bad Gateway")
 
     github.before = fail
-    if failures == api.ATTEMPTS:
+    if failures == 6:
         assert "when GitHub is back" in github.publish(dist).err and served(github) == []
     assert github.publish(dist).status == 0
     assert served(github) == paths(dist) and tags(github) == {TAG: 1}

@@ -14,15 +14,15 @@ import pytest
 from support import artifacts as tiny, gpu_host
 from support.cells import cell_of
 from support.gpu_host import GPU, fill, project, run_bundle, wheel
+from torchkiln.build.sources import stage
 from torchkiln.cli import main
 from torchkiln.host.gpu import Driver, Gpu, Survey
 from torchkiln.index import tree
 from torchkiln.index.describe import describe
 from torchkiln.recipes import load
-from torchkiln.sources import stage
 from torchkiln.testing import environments, requirements
 from torchkiln.testing.job import TestJob
-from torchkiln.testing.smoke import error_of, smoke_test
+from torchkiln.testing.local import error_of, smoke_test
 from torchkiln.toolchain.environments import TestEnvironment
 
 DIST, FILES = Path("dist"), Path("../files")
@@ -315,7 +315,7 @@ def test_on_a_gpu_too_new_for_its_torch_a_wheels_kernels_run_under_a_newer_build
         "torchkiln.host.gpu.survey", lambda: Survey(Driver("580.65", "13.0"), (Gpu(GPU, "9.0"),))
     )
     monkeypatch.setattr(
-        "torchkiln.toolchain.torch.choose", lambda cell, **_: SimpleNamespace(build=cell.torch)
+        "torchkiln.toolchain.torch.choose", lambda build, *_, **__: SimpleNamespace(build=build)
     )
     project(Path())
     fill(DIST, wheel(FILES, "cu116", "1.12.1", factor=3), wheel(FILES, "cu130", "2.11.0"))

@@ -25,13 +25,13 @@ def wheel(folder, name, *requires):
 
 def test_only_what_torch_supplies_is_left_out(tmp_path):
     user = wheel(tmp_path, "attention", "torch", "nvidia-cublas", "nvidia-ml-py")
-    choice = torch.choose(cell_of("tests", "2.11.0", "cu130", "3.11"), sibling=False)
+    choice = torch.choose(cell_of("tests", "2.11.0", "cu130", "3.11").torch, "3.11", sibling=False)
     assert set(environments.requirements_layer(choice, [user]).versions()) == {"attention", "nvidia-ml-py"}
 
 
 @pytest.mark.slow
 def test_numpy_suits_the_glibc_that_its_torch_is_built_on():
-    choice = torch.choose(cell_of("tests", "2.6.0", "cu124", "3.11"), sibling=False)
+    choice = torch.choose(cell_of("tests", "2.6.0", "cu124", "3.11").torch, "3.11", sibling=False)
     assert choice.build.glibc == "2.17"
     site = environments.requirements_layer(choice, ["numpy"]).site_packages
     assert "manylinux_2_17" in next(site.glob("numpy-2.*/WHEEL")).read_text()
@@ -69,6 +69,6 @@ def test_torchvision_comes_from_the_index_of_its_torch(tmp_path, monkeypatch, va
     with served(tmp_path) as url:
         monkeypatch.setenv("PIP_INDEX_URL", f"{url}/pypi")
         monkeypatch.setenv("TORCHKILN_TORCH_INDEX", f"{url}/whl")
-        choice = torch.choose(cell_of("tests", "1.13.1", variant, "3.11"), sibling=False)
+        choice = torch.choose(cell_of("tests", "1.13.1", variant, "3.11").torch, "3.11", sibling=False)
         assert environments.requirements_layer(choice, ["models"]).versions()["torchvision"] == wanted
     cache.remove_tree(tmp_path / "cache")

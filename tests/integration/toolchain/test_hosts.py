@@ -27,7 +27,8 @@ from torchkiln.model import table
 from torchkiln.model.records import Substitution
 from torchkiln.model.variant import Variant
 from torchkiln.store import cache, mirrors
-from torchkiln.toolchain import conda, cuda, debian, layers, lockfile, tools, torch
+from torchkiln.toolchain import conda, layers, lockfile, tools, torch
+from torchkiln.toolchain.cuda import debian, sources
 
 CU116 = cell_of("tests", "1.13.1", "cu116", "3.11")
 
@@ -47,10 +48,10 @@ def test_the_exact_variant_comes_from_pytorchs_index_and_then_from_the_cache(
     publish_torch(tmp_path / "index", "1.13.1+cu116", files=version_py("1.13.1", "11.6"))
     with served(tmp_path / "index") as url:
         monkeypatch.setenv("TORCHKILN_TORCH_INDEX", url)
-        choice = torch.choose(CU116, sibling=True)
+        choice = torch.choose(CU116.torch, CU116.python, sibling=True)
         assert torch.fetch(choice).versions()["torch"] == "1.13.1+cu116"
-    assert choice.substitutions(CU116) == ()
-    assert torch.choose(CU116, sibling=True).version == "1.13.1+cu116"
+    assert choice.substitutions(CU116.torch) == ()
+    assert torch.choose(CU116.torch, CU116.python, sibling=True).version == "1.13.1+cu116"
 
 
 SIBLING = (Substitution("torch", "1.13.1+cu116", "1.13.1+cu117"),)
@@ -64,9 +65,9 @@ def test_an_outage_is_outlasted_or_reported_and_never_remembered(status, tmp_pat
         monkeypatch.setenv("TORCHKILN_TORCH_INDEX", server.url)
         server.outage = [status] * 99
         with pytest.raises(Unavailable, match=f"HTTP {status}"):
-            torch.choose(CU116, sibling=True)
+            torch.choose(CU116.torch, CU116.python, sibling=True)
         server.outage = [status] * 2
-        assert torch.choose(CU116, sibling=True).version == "1.13.1+cu116"
+        assert torch.choose(CU116.torch, CU116.python, sibling=True).version == "1.13.1+cu116"
 
 
 def test_an_outage_of_one_of_pips_indexes_gives_no_sibling_either(tmp_path, monkeypatch, empty_cache):
@@ -76,9 +77,9 @@ def test_an_outage_of_one_of_pips_indexes_gives_no_sibling_either(tmp_path, monk
         monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{server.url}/cu116")
         server.outage = [503] * 99
         with pytest.raises(Unavailable, match="HTTP 503"):
-            torch.choose(CU116, sibling=True)
+            torch.choose(CU116.torch, CU116.python, sibling=True)
         server.outage = []
-        assert torch.choose(CU116, sibling=True).version == "1.13.1+cu116"
+        assert torch.choose(CU116.torch, CU116.python, sibling=True).version == "1.13.1+cu116"
 
 
 def test_uv_outlasts_an_outage_of_the_host_that_has_the_files(tmp_path, monkeypatch, empty_cache):
@@ -89,7 +90,10 @@ def test_uv_outlasts_an_outage_of_the_host_that_has_the_files(tmp_path, monkeypa
         page.write_text(page.read_text().replace('href="..', f'href="{files.url}/cu116'))
         monkeypatch.setenv("TORCHKILN_TORCH_INDEX", pages)
         files.outage = [403, 503, 503, 503, 503]
-        assert torch.fetch(torch.choose(CU116, sibling=True)).versions()["torch"] == "1.13.1+cu116"
+        assert (
+            torch.fetch(torch.choose(CU116.torch, CU116.python, sibling=True)).versions()["torch"]
+            == "1.13.1+cu116"
+        )
         assert not files.outage
 
 
@@ -99,23 +103,23 @@ def test_a_sibling_serves_where_the_index_says_no_and_then_offline(tmp_path, mon
     publish_torch(tmp_path / "index", "1.13.1+cu116", "3.10")
     with served(tmp_path / "index") as url:
         monkeypatch.setenv("TORCHKILN_TORCH_INDEX", url)
-        assert torch.choose(CU116, sibling=True).substitutions(CU116) == SIBLING
+        assert torch.choose(CU116.torch, CU116.python, sibling=True).substitutions(CU116.torch) == SIBLING
         with pytest.raises(Unavailable, match="does not have it"):
-            torch.choose(CU116, sibling=False)
-    assert torch.choose(CU116, sibling=True).substitutions(CU116) == SIBLING
+            torch.choose(CU116.torch, CU116.python, sibling=False)
+    assert torch.choose(CU116.torch, CU116.python, sibling=True).substitutions(CU116.torch) == SIBLING
 
 
 def test_only_a_host_that_nobody_vouched_for_may_be_out_of_reach(monkeypatch, empty_cache, capsys):
     empty_cache()
     monkeypatch.setattr(settings, "PYTORCH_INDEX", dead := dead_url())
     monkeypatch.delenv("TORCHKILN_REGISTRIES_ONLY")
-    assert torch.choose(CU116, sibling=True).substitutions(CU116) == SIBLING
+    assert torch.choose(CU116.torch, CU116.python, sibling=True).substitutions(CU116.torch) == SIBLING
     assert "going on without that host" in capsys.readouterr().err
     for name, value in (("TORCHKILN_TORCH_INDEX", dead), ("TORCHKILN_REGISTRIES_ONLY", "0")):
         with monkeypatch.context() as patch:
             patch.setenv(name, value)
             with pytest.raises(Unavailable, match="refused"):
-                torch.choose(CU116, sibling=True)
+                torch.choose(CU116.torch, CU116.python, sibling=True)
 
 
 def test_a_torch_that_is_not_the_variant_of_its_name_is_refused(tmp_path, monkeypatch, empty_cache):
@@ -124,7 +128,7 @@ def test_a_torch_that_is_not_the_variant_of_its_name_is_refused(tmp_path, monkey
     with served(tmp_path / "index") as url:
         monkeypatch.setenv("TORCHKILN_TORCH_INDEX", url)
         with pytest.raises(Unavailable, match="is a cpu build, not cu116"):
-            torch.fetch(torch.choose(CU116, sibling=True))
+            torch.fetch(torch.choose(CU116.torch, CU116.python, sibling=True))
 
 
 @pytest.mark.slow
@@ -204,7 +208,7 @@ def test_a_project_links_the_cublas_and_cudnn_inside_the_exact_torch(tmp_path, m
 
 @pytest.mark.slow
 def test_condas_nvcc_has_the_headers_of_the_math_libraries():
-    toolkit = cuda.choose(cuda_of("cu130"), ["nvcc"], None).fetch().path
+    toolkit = sources.choose(cuda_of("cu130"), ["nvcc"], None).fetch().path
     assert {"cufft.h", "curand_kernel.h"} <= {file.name for file in toolkit.glob("targets/*/include/*")}
 
 
@@ -259,7 +263,7 @@ def test_nvidias_archives_are_merged_into_one_toolkit(tmp_path, monkeypatch, emp
     publish_cuda(tmp_path / "redist", "11.7.1", SMALL_TOOLKIT)
     with served(tmp_path / "redist") as url:
         monkeypatch.setenv("TORCHKILN_NVIDIA_MIRROR", url)
-        compiler = cuda.choose(cuda_of("cu117"), ["nvcc"], None).fetch()
+        compiler = sources.choose(cuda_of("cu117"), ["nvcc"], None).fetch()
     assert (compiler.version, compiler.substitutions) == ("11.7.99", ())
     headers = sorted(file.name for file in compiler.path.glob("include/*"))
     assert headers == ["cublas_v2.h", "cuda_profiler_api.h", "cufft.h"]
@@ -274,17 +278,17 @@ def test_a_wrong_hash_is_refused(tmp_path, monkeypatch, empty_cache):
     with served(tmp_path / "redist") as url:
         monkeypatch.setenv("TORCHKILN_NVIDIA_MIRROR", url)
         with pytest.raises(BadInput, match="sha256"):
-            cuda.choose(cuda_of("cu117"), ["nvcc"], None).fetch()
+            sources.choose(cuda_of("cu117"), ["nvcc"], None).fetch()
 
 
 def test_debian_replaces_a_release_that_nvidia_lacks_but_no_outage(tmp_path, monkeypatch, empty_cache):
     empty_cache()
     with flaky(tmp_path) as server:
         monkeypatch.setenv("TORCHKILN_NVIDIA_MIRROR", server.url)
-        assert cuda.choose(cuda_of("cu117"), ["nvcc"], None).version == "11.8"
+        assert sources.choose(cuda_of("cu117"), ["nvcc"], None).version == "11.8"
         server.outage = [503] * 99
         with pytest.raises(Unavailable, match="HTTP 503"):
-            cuda.choose(cuda_of("cu117"), ["nvcc"], None)
+            sources.choose(cuda_of("cu117"), ["nvcc"], None)
 
 
 def test_a_debian_release_that_has_ended_comes_from_the_archive(tmp_path, monkeypatch, empty_cache):
@@ -329,7 +333,7 @@ def test_a_channel_that_refuses_has_not_lost_a_package(
 @pytest.mark.slow
 def test_a_whole_build_with_a_real_nvcc_from_the_archives(tmp_path, empty_cache):
     """The mock's 11.7 archives hold Debian's 11.8, which the record must own up to."""
-    real = cuda.choose(cuda_of("cu118"), ["nvcc"], None).fetch().path
+    real = sources.choose(cuda_of("cu118"), ["nvcc"], None).fetch().path
     parts = {"cuda_nvcc": ("bin", "nvvm"), "cuda_cudart": ("include",)}
     components = {component: {name: real / name for name in names} for component, names in parts.items()}
     components["cuda_cudart"]["lib"] = (real / "lib64").resolve()
@@ -362,4 +366,4 @@ def test_a_full_disk_is_refused_before_the_download(monkeypatch, empty_cache):
     empty_cache()
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**6))
     with pytest.raises(Unavailable, match=r"not enough disk space .*nvcc13.0 needs"):
-        cuda.choose(cuda_of("cu130"), ["nvcc"], None).fetch()
+        sources.choose(cuda_of("cu130"), ["nvcc"], None).fetch()

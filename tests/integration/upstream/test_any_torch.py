@@ -13,11 +13,10 @@ from support.servers import served
 from support.torch_index import environment_with_real_torch, publish_real_torch, table_without
 from support.wheels import device_code, member, only_wheel, record_of, run_installed
 from torchkiln.model import table
-from torchkiln.model.cell import Cell
 from torchkiln.model.torch import TorchFacts
 from torchkiln.model.variant import Variant
 from torchkiln.store import cache
-from torchkiln.toolchain import resolve
+from torchkiln.toolchain.cuda import resolve
 from torchkiln.upstream import facts
 from torchkiln.upstream.builds import Upstream
 
@@ -51,7 +50,7 @@ def test_a_cuda_and_a_torch_that_the_table_lacks_are_read_and_built(tmp_path, ki
     row, project = table.find("2.13", CU132), tiny_project(tmp_path / "tiny")
     newest = table.find("2.16", CU132)
     with table_without(torch="2.13", cuda="cu132"):
-        found = resolve.resolved(Cell("tiny", Upstream().require("2.16", CU132), "3.11"), None).torch
+        found = resolve.resolved(Upstream().require("2.16", CU132), None)
         assert known_of(found) == known_of(newest)
         assert asdict(found.cuda) == asdict(row.cuda) | {"driver": "", "ptx_driver": ""}
         for torch, variant in (("2.13", "cu130"), ("2.16", "cu132")):

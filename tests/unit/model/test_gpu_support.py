@@ -1,12 +1,14 @@
 """Which GPU runs which code, for the rule itself and for each command that asks it."""
 
+from dataclasses import replace
+
 import pytest
 
-from support.cells import cuda_of
+from support.cells import cell_of, cuda_of
 from torchkiln.host.gpu import Gpu
 from torchkiln.model import gpu_support
-from torchkiln.pipeline import jobs
 from torchkiln.testing.runner import machine
+from torchkiln.toolchain import selection
 
 GPUS = "5.0 5.2 5.3 6.0 6.1 6.2 7.0 7.2 7.5 8.0 8.6 8.7 8.9 9.0 10.0 10.1 10.3 11.0 12.0 12.1"
 
@@ -62,4 +64,6 @@ def test_the_runner_names_the_code_that_really_runs():
 )
 def test_develop_compiles_code_that_the_gpu_runs(monkeypatch, variant, gpu, arch):
     monkeypatch.setattr("torchkiln.host.gpu.gpus", lambda: [Gpu("GPU", gpu)])
-    assert jobs.local_archs(cuda_of(variant)) == (arch,)
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+    torch = replace(cell_of("tiny", "2.11.0", "cu130", "3.11").torch, cuda=cuda_of(variant))
+    assert selection.local_archs(torch, selection.ToolchainOptions()) == (arch,)

@@ -8,9 +8,9 @@ import pytest
 
 from support import artifacts as tiny
 from support.files import write_files
-from torchkiln.pipeline import sdist
+from torchkiln.build import sdist
+from torchkiln.build.sources import stage
 from torchkiln.recipes import load
-from torchkiln.sources import stage
 
 PROJECT = '[project]\nname = "tiny"\nversion = "0.1.0"\n[[tool.torchkiln.matrix]]\n'
 MATRIX = 'torch = ["2.9.1", "2.10.0"]\nvariants = ["cpu", "cu126", "cu128"]\npython = ["3.11", "3.12"]\n'

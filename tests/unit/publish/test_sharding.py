@@ -8,12 +8,12 @@ from hypothesis import given, settings, strategies as st
 from support import artifacts as tiny
 from support.cells import cell_of
 from support.servers import served
+from torchkiln.build.sources import stage
 from torchkiln.cli import main
 from torchkiln.model import table
 from torchkiln.model.cell import Cell
 from torchkiln.publish import sharding
 from torchkiln.recipes import load
-from torchkiln.sources import stage
 
 CELLS = [Cell("a", build, python) for build in table.every_build() for python in build.pythons]
 RECIPE = """

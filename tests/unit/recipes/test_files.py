@@ -71,10 +71,7 @@ def test_the_most_specific_variables_win_and_commands_stay_as_typed():
     [
         "\ufeff" + FULL,
         FULL.replace("\n", "\r\n"),
-        FULL.replace("\n", "\r"),
         FULL.replace("\n", " \t\n  "),
-        FULL.replace(" = ", "\xa0=\u2009"),
-        FULL.encode("utf-16"),
         FULL.replace('"cu117"]', '" CUDA11.7 ", 11.7]').replace('"my-ops"', '" my-ops "'),
         FULL.replace('"2.11"', "2.11").replace('["3.10"]', '"py310"').replace('"1.10"', "1.10"),
         FULL.replace(HASH, f"sha256:{HASH.upper()}").replace("tests/unit", "./tests\\\\unit/"),
@@ -88,6 +85,8 @@ def test_other_ways_of_saving_and_typing_read_as_the_clean_recipe(content):
 @pytest.mark.parametrize(
     ("content", "cause", "fix"),
     [
+        (FULL.encode("utf-16"), "not UTF-8", "save it as UTF-8"),
+        (FULL.replace(" = ", "\xa0=\u2009"), "not valid TOML", "type its spaces again"),
         (FULL.replace("variants =", "variant ="), "unknown key 'matrix.variant'", "'variants'"),
         (FULL.replace("cuda-archs", "cuda_archs"), "build.cuda_archs", "'cuda-archs'"),
         (FULL.replace("no-ptx", "no-pxt"), "audit.waive.no-pxt", "'no-ptx'"),

@@ -144,19 +144,17 @@ def test_pauses_grow_and_follow_retry_after(pauses):
     assert pauses == [0.5, 1, 7, 60]
 
 
-@pytest.mark.parametrize(
-    "start", [b"HTTP/1.1 200 OK\r\nX: ", b"HTTP/1.1 200 OK\r\nContent-Length: 99999\r\n\r\n"]
-)
-def test_a_server_that_trickles_is_given_up_on_aloud(start, monkeypatch, capsys):
+@pytest.mark.parametrize("more", [b"", b"x"])
+def test_a_server_that_trickles_is_given_up_on_aloud(more, monkeypatch, capsys):
     monkeypatch.setattr(http, "STALL_SECONDS", 0.3)
     over = threading.Event()
 
     class Trickle(QuietHandler):
         def do_GET(self):
             with suppress(OSError):
-                self.wfile.write(start)
+                self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 99999\r\n\r\n")
                 while not over.wait(0.02):
-                    self.wfile.write(b"x")
+                    self.wfile.write(more)
 
     with running(Trickle) as server:
         with pytest.raises(Stalled, match="too slowly"):

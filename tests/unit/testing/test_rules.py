@@ -93,7 +93,7 @@ def test_one_lucky_round_of_the_best_condemns_nobody():
 
 def test_extra_rounds_go_to_those_whom_noise_could_have_put_over_the_limit():
     times = {"best": [1], "near": [1.2], "doubtful": [1.5], "hopeless": [20], "broken": "?"}
-    assert suspects([vars(timing(name, seconds)) for name, seconds in times.items()]) == {"doubtful"}
+    assert suspects([vars(timing(name, seconds)) for name, seconds in times.items()], 1.25) == {"doubtful"}
 
 
 def test_only_the_same_device_is_compared_and_alone_is_no_pass():

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from torchkiln.builders.cibuildwheel import mounts
+from torchkiln.build.backends.cibuildwheel import mounts
 from torchkiln.errors import BadInput, Unavailable
 from torchkiln.toolchain.container import images
 

@@ -8,7 +8,8 @@ from functools import cache, cached_property
 from torchkiln import formats
 from torchkiln.formats import torches
 from torchkiln.index import shared_results
-from torchkiln.model import evidence, gpu_support, gpus, placement, platforms, table
+from torchkiln.model import evidence, gpu_support, placement, platforms, table
+from torchkiln.model.archs import ARM_GPUS, GPUS, oldest_driver
 from torchkiln.model.artifact import Artifact, version_order
 from torchkiln.model.platforms import Platform
 from torchkiln.model.variant import Variant
@@ -85,7 +86,7 @@ def variant_name(variant: Variant) -> str:
 
 
 def gpu_names(archs: Iterable[str]) -> str:
-    return ", ".join((gpus.GPUS | gpus.ARM_GPUS).get(arch, f"arch {arch}") for arch in archs)
+    return ", ".join((GPUS | ARM_GPUS).get(arch, f"arch {arch}") for arch in archs)
 
 
 @cache
@@ -142,12 +143,12 @@ def _gpu_groups(
     if not (targets and variant.is_cuda):
         return ()
     groups: dict[tuple[bool, bool, str], list[str]] = {}
-    known = gpus.GPUS | (gpus.ARM_GPUS if platform == platforms.LINUX_AARCH64 else {})
+    known = GPUS | (ARM_GPUS if platform == platforms.LINUX_AARCH64 else {})
     for arch in sorted({*known, *(target.arch for target in targets)}, key=numbers):
         answer = (False, False, "")
         if code := gpu_support.best(targets, arch, compiler):
             cuda = code.cuda_needed(compiler)
-            driver = gpus.oldest_driver(cuda, is_ptx=not code.is_cubin)
+            driver = oldest_driver(cuda, is_ptx=not code.is_cubin)
             unknown = f"a driver for CUDA {'.'.join(map(str, cuda))}"
             answer = (True, not code.is_cubin, f"driver {driver} or later" if driver else unknown)
         groups.setdefault(answer, []).append(arch)

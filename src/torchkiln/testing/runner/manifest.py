@@ -69,6 +69,7 @@ class Manifest:
     gates: list[str]  # what runs by default: "smoke", "test" or "bench"
     subjects: list[BundledFile]
     suites: dict[str, Suite]
+    speed_limit: float  # a build may take this many times as long as the best one
     script: str = ""  # timed in place of the suites' benchmarks
 
     def write(self, bundle: Path) -> None:
@@ -81,5 +82,6 @@ class Manifest:
             gates=values["gates"],
             subjects=[BundledFile(**bundled) for bundled in values["subjects"]],
             suites={name: Suite(**suite) for name, suite in values["suites"].items()},
+            speed_limit=values["speed_limit"],
             script=values["script"],
         )

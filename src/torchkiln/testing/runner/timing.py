@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from torchkiln.model.speed_limit import SPEED_LIMIT
 from torchkiln.testing.runner import machine
 from torchkiln.testing.runner.manifest import BundledFile, Failure, Skip
 from torchkiln.testing.runner.placement import HIDE_GPU, EnvironmentPool, Placement, gpu_obstacle
@@ -60,7 +59,7 @@ def run(
         for turn in turns[::-1] if number % 2 else turns:
             take(turn, f"round {number + 1}")
     for number in range(rounds):
-        doubtful = suspects(timings)
+        doubtful = suspects(timings, pool.manifest.speed_limit)
         for turn in turns:
             if turn[0].file in doubtful:
                 take(turn, f"extra round {number + 1}")
@@ -69,7 +68,7 @@ def run(
         take(turn, "profile")
 
 
-def suspects(timings: list[dict[str, Any]]) -> set[str]:
+def suspects(timings: list[dict[str, Any]], limit: float) -> set[str]:
     """The artifacts that are over the limit by no more than a busy machine could explain."""
     fastest: dict[object, dict[str, float]] = {}
     for timing in timings:
@@ -83,7 +82,7 @@ def suspects(timings: list[dict[str, Any]]) -> set[str]:
         artifact
         for group in fastest.values()
         for artifact, median in group.items()
-        if SPEED_LIMIT * min(group.values()) < median < _BEYOND_DOUBT * min(group.values())
+        if limit * min(group.values()) < median < _BEYOND_DOUBT * min(group.values())
     }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby, zip_longest
 
 from torchkiln import report
-from torchkiln.model.speed_limit import SPEED_LIMIT
+from torchkiln.model.evidence import SPEED_LIMIT
 from torchkiln.testing.speed.judge import Comparison, kind
 from torchkiln.testing.speed.samples import Series
 

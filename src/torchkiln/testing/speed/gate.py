@@ -9,6 +9,7 @@ from torchkiln.errors import BadInput, Unavailable
 from torchkiln.index import tree
 from torchkiln.model import evidence
 from torchkiln.model.results import SpeedResult
+from torchkiln.recipes.schema import SourceOf
 from torchkiln.store import cache
 from torchkiln.testing import local, selection
 from torchkiln.testing.job import TestJob
@@ -37,7 +38,9 @@ def timeable(jobs: Sequence[TestJob], script: Path | None) -> list[TestJob]:
     return found
 
 
-def time_here(dist: Path, jobs: Sequence[TestJob], script: Path | None, rounds: int) -> RunReport:
+def time_here(
+    dist: Path, jobs: Sequence[TestJob], source_of: SourceOf, script: Path | None, rounds: int
+) -> RunReport:
     if emulated := [job for job in jobs if job.cell.platform.is_foreign]:
         jobs, platform = [job for job in jobs if job not in emulated], emulated[0].cell.platform
         if not jobs:
@@ -49,7 +52,7 @@ def time_here(dist: Path, jobs: Sequence[TestJob], script: Path | None, rounds: 
     launchers = [] if script else selection.local_launchers(dist, jobs)
     with report.step(f"time {len(jobs)} artifacts in {rounds} rounds"):
         run = local.run(
-            "bench", jobs, log, launchers=launchers, script=script, options=[f"--rounds={rounds}"]
+            "bench", jobs, log, source_of, launchers=launchers, script=script, options=[f"--rounds={rounds}"]
         )
     if any(timing.error for timing in run.timings):
         report.info(f"full log: {log}")

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from torchkiln.model.evidence import SPEED_LIMIT
 from torchkiln.model.results import CaseSpeed, SpeedResult
-from torchkiln.model.speed_limit import SPEED_LIMIT
 from torchkiln.testing.speed.samples import CPU, Series
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from torchkiln import process, report, settings
 from torchkiln.errors import Unavailable
+from torchkiln.process import SCRIPTS
 from torchkiln.store import cache, locks
 
 # Podman first: where it poses as `docker`, cibuildwheel must be told its real name.
@@ -85,7 +86,7 @@ def run_options(engine: str) -> Iterator[list[str]]:
         in_use, swept = work / "in-use", work / "swept"
         try:
             with locks.locked(in_use):
-                janitor = Path(__file__).with_name("standalone") / "janitor.py"
+                janitor = SCRIPTS / "janitor.py"
                 process.run([sys.executable, "-IS", janitor, engine, f"{LABEL}={owner}", in_use, swept])
                 yield [
                     *_RUN_OPTIONS,

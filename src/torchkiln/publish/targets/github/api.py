@@ -9,18 +9,17 @@ from collections.abc import Collection, Iterator
 from contextlib import nullcontext, suppress
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from requests import Response
 
 from torchkiln import report, settings
 from torchkiln.errors import BadInput, Interrupted, Unavailable
-
-if TYPE_CHECKING:
-    from requests import Response
+from torchkiln.store import download, http
 
 TOKEN_FIX = (
     "set GH_TOKEN to a token that may write the repository's contents, such as with GH_TOKEN=$(gh auth token)"
 )
-ATTEMPTS = 5
 _PAGE_SIZE = 100
 _LONGEST_WAIT = 3700  # every limit of GitHub's starts again within the hour
 _RATE_LIMIT_WAITS = 8
@@ -42,10 +41,6 @@ def token() -> str | None:
     return found
 
 
-def pause(failures: int) -> None:
-    time.sleep(min(2 ** (failures - 1), 30))
-
-
 class GitHubApi:
     def __init__(self, repository: str) -> None:
         self.repository = repository
@@ -53,15 +48,12 @@ class GitHubApi:
 
     def call(self, method: str, path: str = "", body: object = None, *, missing_ok: bool = False) -> Any:
         """Its JSON. An outage raises Interrupted at once for a POST, which may have had its effect."""
-        for failures in itertools.count(1):
-            try:
-                reply = self._send(method, self._root + path, body, allowed=(404,) * missing_ok)
-                return None if reply.status_code in (204, 404) else self._json(reply)
-            except Interrupted:
-                if method == "POST" or failures == ATTEMPTS:
-                    raise
-                pause(failures)
-        raise AssertionError
+
+        def attempt() -> Any:
+            reply = self._send(method, self._root + path, body, allowed=(404,) if missing_ok else ())
+            return None if reply.status_code in (204, 404) else self._json(reply)
+
+        return attempt() if method == "POST" else download.retried(attempt)
 
     def pages(self, path: str) -> Iterator[dict[str, Any]]:
         for number in itertools.count(1):
@@ -83,9 +75,7 @@ class GitHubApi:
 
     def _send(
         self, method: str, url: str, body: object, *, allowed: Collection[int] = (), raw: bool = False
-    ) -> "Response":
-        from torchkiln.store import http  # requests is slow to import
-
+    ) -> Response:
         headers = {
             "Accept": "application/octet-stream" if raw else "application/vnd.github+json",
             "X-GitHub-Api-Version": "2022-11-28",
@@ -113,7 +103,7 @@ class GitHubApi:
             raise self._failure(reply)
         return reply
 
-    def _json(self, reply: "Response") -> Any:
+    def _json(self, reply: Response) -> Any:
         try:
             return reply.json()
         except ValueError as error:
@@ -121,7 +111,7 @@ class GitHubApi:
                 f"{settings.github_api()} does not answer as GitHub's API does", "check GITHUB_API_URL"
             ) from error
 
-    def _failure(self, reply: "Response") -> Unavailable:
+    def _failure(self, reply: Response) -> Unavailable:
         status, said = reply.status_code, ""
         with suppress(ValueError, LookupError, TypeError, AttributeError):
             answer = reply.json()
@@ -139,7 +129,7 @@ class GitHubApi:
         return Rejected(message, "check the repository's rules for tags and releases", status)
 
 
-def _rate_limit_wait(reply: "Response", waits: int) -> float | None:
+def _rate_limit_wait(reply: Response, waits: int) -> float | None:
     """None when the reply is about something else."""
     if reply.status_code not in (403, 429):
         return None

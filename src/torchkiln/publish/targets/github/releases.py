@@ -18,8 +18,8 @@ from torchkiln.errors import Interrupted, Unavailable
 from torchkiln.model import layout
 from torchkiln.model.codec import from_json
 from torchkiln.publish.targets.base import Conflict
-from torchkiln.publish.targets.github import api
 from torchkiln.publish.targets.github.api import GitHubApi, Rejected
+from torchkiln.store import download
 
 MAX_ASSETS = 1000
 _SOURCE = "GitHub's answer"
@@ -102,23 +102,24 @@ class Releases:
         """The asset that has the name, which may be another publisher's. None if GitHub changes the name."""
         closed: set[int] = set()
         is_contested = False
-        for failures in itertools.count(1):
+
+        def attempt() -> tuple[GitHubRelease, Asset] | None:
+            nonlocal is_contested
             try:
-                stored = self._store_once(path, file, url, closed, is_contested=is_contested)
-                if stored and stored[0].draft:
-                    self._drafts[stored[0].id] = stored[0]
-                return stored
+                return self._store_once(path, file, url, closed, is_contested=is_contested)
             except Interrupted:
-                if failures >= api.ATTEMPTS:
-                    raise
-                api.pause(failures)
+                self._forget()
+                raise
             except Rejected as error:
                 # Somebody else took the name, or filled, sealed or deleted the release.
                 is_contested = error.status == 404 or bool(_CLOSED.search(error.message))
-                if failures >= api.ATTEMPTS or not is_contested:
-                    raise
-            self._forget()
-        raise AssertionError
+                self._forget()
+                raise Interrupted(error.message, error.fix) if is_contested else error from None
+
+        stored = download.retried(attempt)
+        if stored and stored[0].draft:
+            self._drafts[stored[0].id] = stored[0]
+        return stored
 
     def publish_drafts(self) -> None:
         """Raises Conflict if one cannot have its tag, and its files must go elsewhere."""

@@ -1,0 +1,1 @@
+"""From recipes to artifacts: `plan` lists the cells and their needs; `run` takes them through `stages`."""

@@ -1,0 +1,89 @@
+"""What an audit's findings mean for a build."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchkiln.audit import stable_abi
+from torchkiln.audit.context import AuditContext
+from torchkiln.audit.environment import Environment
+from torchkiln.audit.expected import Expected
+from torchkiln.build import diagnosis
+from torchkiln.build.job import Job, Observed
+from torchkiln.build.masking import Masker
+from torchkiln.errors import Failed
+from torchkiln.model import archs, gpu_support
+from torchkiln.model.records import Finding
+from torchkiln.model.versions import has_stable_abi
+from torchkiln.packages.contents import Contents, File
+
+_PATCH = "remove the project's own arch flags with a patch (source.patches), and it gets the cell's archs"
+_NAMED = 8
+
+
+def refuse_errors(
+    findings: list[Finding], job: Job, observed: Observed, files: Sequence[File] = ()
+) -> list[Finding]:
+    """`files` are the artifact's, once it is packed."""
+    errors = [
+        found for found in findings if found.severity == "error" and found.code not in job.recipe.waivers
+    ]
+    if errors:
+        lines = "".join(f"\n  {found.code}: {found.path}: {found.message}" for found in errors)
+        known = diagnosis.known_failure(lines)
+        cause = f"\ncause: {known.cause}" if known else ""
+        fix = known.fix if known else _fix(errors[0], job, observed, files)
+        raise Failed(f"the audit failed:{lines}{cause}\nfull log: {job.log}", fix)
+    return findings
+
+
+def _fix(error: Finding, job: Job, observed: Observed, files: Sequence[File]) -> str:
+    if error.code in ("missing-arch", "ptx-only-arch"):
+        return _fix_for_archs(job, observed, files)
+    if error.code == "no-device-code" and observed.ran_nvcc:
+        return "nvcc compiled kernels, but the package holds none: link them, or add their files to its data"
+    if error.code == "no-device-code":
+        return (
+            "the project built no kernels: look in its setup.py for the switch that turns CUDA on "
+            "(often FORCE_CUDA=1), and pass it with --env or under [build.cuda.env]"
+        )
+    if error.code == "cuda-in-cpu-build":
+        return (
+            "look in the project's setup.py for the switch that turns CUDA off, and pass it "
+            "with --env or under [build.cpu.env]"
+        )
+    return error.fix
+
+
+def _fix_for_archs(job: Job, observed: Observed, files: Sequence[File]) -> str:
+    """Never one that gives an artifact for a single GPU."""
+    lists = observed.hard_coded_archs
+    if lists and all(len(listed) > 1 for listed in lists):
+        own = " ".join(sorted(sorted(lists), key=len)[0])
+        return f"the project hard-codes the archs {own}: accept them with --cuda-arch upstream, or {_PATCH}"
+    libraries = [
+        [code.target for code in file.kernels if code.target.is_cubin] for file in files if file.kernels
+    ]
+    served = [arch for arch in job.archs if all(gpu_support.best(one, archs.bare(arch)) for one in libraries)]
+    if len(served) > 1:
+        return f'if the project needs a newer GPU, pass --cuda-arch "{";".join(served)}"; otherwise {_PATCH}'
+    return f"the project compiles for a GPU of its own choice: {_PATCH}"
+
+
+def notes(job: Job, tree: Path, packed: Contents, expected: Expected) -> tuple[str, ...]:
+    """`tree` is the unpacked artifact."""
+    notes = []
+    if left_out := job.source.left_out:
+        more = f" and {len(left_out) - _NAMED} more" if len(left_out) > _NAMED else ""
+        notes.append(
+            f"not committed, so left out: {', '.join(left_out[:_NAMED])}{more} (source.include can name them)"
+        )
+    audit = AuditContext(packed, expected, Environment(), ours=True)
+    if not job.cell.stable_abi and has_stable_abi(job.cell.torch.version) and stable_abi.oldest_torch(audit):
+        notes.append(
+            'it uses only the stable ABI: with torch-abi = "stable", it would serve every later torch too'
+        )
+    masker = Masker(job.env)
+    for path in sorted(tree.rglob("*")) if job.env else ():
+        for name in sorted(masker.variables_in(path.read_bytes())) if path.is_file() else ():
+            notes.append(f"the project put the masked value of {name} into {path.relative_to(tree)}")
+    return tuple(notes)

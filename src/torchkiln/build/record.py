@@ -1,0 +1,57 @@
+"""The build record of a job."""
+
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from torchkiln import __version__, report
+from torchkiln.build.job import BuildOutput, Job
+from torchkiln.build.masking import public_value
+from torchkiln.model.records import BuildRecord
+from torchkiln.packages.metadata import read_metadata
+from torchkiln.store import hashing
+
+
+def build_record(job: Job, output: BuildOutput, tree: Path, adjustments: list[str]) -> BuildRecord:
+    """`tree` is the unpacked output."""
+    built = read_metadata(output.path)
+    if job.recipe.name_is_stated and canonicalize_name(built.name) != canonicalize_name(job.recipe.name):
+        report.warn(f"the recipe is named {job.recipe.name}, but its package is {built.name}")
+    return BuildRecord(
+        name=built.name,
+        version=built.version.partition("+")[0],
+        cell=job.cell.spec,
+        source_sha256=job.source.sha256,
+        recipe=job.recipe.recorded,
+        builder=output.builder,
+        torch=output.torch,
+        cxx11_abi=job.cell.torch.cxx11_abi,
+        compilers=output.compilers,
+        archs=() if job.keep_archs else job.archs,
+        flags={name: public_value(name, value) for name, value in sorted(job.flags.items())},
+        requires=output.requires,
+        waivers=job.recipe.waivers,
+        substitutions=output.substitutions,
+        build_number=job.recipe.build.number,
+        publish_require=job.recipe.publish_require,
+        torchkiln=__version__,
+        cpu_baseline=job.cpu_baseline,
+        cpu_features=output.observed.cpu_features,
+        adjustments=(*output.observed.adjustments, *adjustments),
+        other_inputs_sha256=_other_inputs(job, output, tree),
+        fast_compile=job.fast_compile,
+    )
+
+
+def _other_inputs(job: Job, output: BuildOutput, tree: Path) -> str:
+    """By content, the files that were compiled or packed although the source's hash leaves them out.
+
+    Two builds with equal records share their test results, so these must tell them apart.
+    """
+    digests = {name: entry.partition(" ")[2] for name, entry in job.source.files.items()}
+    left_out = set(digests.values()).difference(digests[name] for name in job.source.hashed)
+    # conda's info/ holds copies of the recipe and the tests.
+    payload = (path for path in tree.rglob("*") if path.is_file() and not path.is_relative_to(tree / "info"))
+    packed = {hashing.file_sha256(path) for path in payload if left_out and path.stat().st_size}
+    used = (left_out & (packed | output.observed.compiled)) | output.observed.compiled_outside
+    return hashing.value_sha256(sorted(used)) if used else ""

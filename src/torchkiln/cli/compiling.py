@@ -1,0 +1,65 @@
+"""The options that the commands which compile share."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+from torchkiln.errors import BadInput
+from torchkiln.model import archs, spelling
+from torchkiln.model.variant import Variant
+from torchkiln.recipes.schema import UPSTREAM_ARCHS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cuda-arch",
+        action="append",
+        default=[],
+        metavar="LIST",
+        help='such as "8.0;9.0+PTX", or "upstream" to accept what the project hard-codes',
+    )
+    parser.add_argument("--env", action="append", default=[], metavar="K=V", help="a variable for the build")
+    parser.add_argument("--cuda-home", type=Path, metavar="DIR", help="use this CUDA toolkit's nvcc")
+    parser.add_argument("--no-fast-compile", action="store_true", help="compile exactly as the project asks")
+
+
+def add_local_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options of a command that serves one environment."""
+    parser.add_argument(
+        "--interpreter", metavar="EXE", help="the environment's python (default: the active one)"
+    )
+    parser.add_argument("--variant", metavar="V", help="take this variant, though torch has another")
+    add_arguments(parser)
+
+
+def options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the fields of `ToolchainOptions`."""
+    return {
+        "cuda_archs": _cuda_archs(args),
+        "env": _variables(args),
+        "cuda_home": args.cuda_home,
+        "fast_compile": not args.no_fast_compile,
+    }
+
+
+def variant(args: argparse.Namespace) -> Variant | None:
+    return None if args.variant is None else spelling.variant(args.variant)
+
+
+def _cuda_archs(args: argparse.Namespace) -> tuple[str, ...]:
+    text = ";".join(args.cuda_arch)
+    if (text.strip().lower(),) == UPSTREAM_ARCHS:
+        return UPSTREAM_ARCHS
+    return archs.parse(text) if args.cuda_arch else ()
+
+
+def _variables(args: argparse.Namespace) -> dict[str, str]:
+    found = {}
+    for number, setting in enumerate(args.env, 1):
+        name, equals, value = setting.partition("=")
+        if not equals or not re.fullmatch(r"[A-Za-z_]\w*", name.strip()):
+            # The text may be a secret that lost its name, so it is not shown.
+            raise BadInput(f"--env number {number} is not of the form NAME=VALUE", "write --env FORCE_CUDA=1")
+        found[name.strip()] = value
+    return found

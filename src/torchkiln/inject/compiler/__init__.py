@@ -1,0 +1,1 @@
+"""The wrapper that stands in front of gcc and nvcc."""

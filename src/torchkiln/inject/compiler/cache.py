@@ -1,0 +1,82 @@
+"""Keep the results of compiles and of their steps in ccache, and so in its remote storage too.
+
+ccache only stores them. To it, each is the compile of a file that holds a key, by a compiler that copies.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import subprocess
+import zipfile
+from pathlib import Path
+from typing import IO
+
+from ..config import Config
+
+_COMPILER_VARIABLE = re.compile(r"NVCC_|CUDAFE_|PTXAS_|OPENCC_|CICC_|GCC_|COMPILER_PATH$|CCACHE_NAMESPACE$")
+_LINE_MARKER = re.compile(r'\n(# \d+ ")([^\n]*)')
+_BUILD_TOOLS_FOLDER = re.compile(r"(?<=/build/tmp/tmp)\w{8}")
+
+
+class Cache:
+    def __init__(self, config: Config, kind: str, scratch: Path) -> None:
+        self._config, self._scratch = config, scratch
+        # All that CUDA means to gcc shows in the text, so variants share its objects.
+        self._nvcc = config.cuda.identity if kind == "nvcc" else ""
+
+    def key(self, *inputs: object) -> str:
+        """Hash these together with the compilers, and with the flags that the wrappers add to their calls."""
+        variables = sorted(pair for pair in os.environ.items() if _COMPILER_VARIABLE.match(pair[0]))
+        added = [self._config.identity, self._config.flags, self._config.cpu.flags]
+        text = self.without_folders(json.dumps([added, self._nvcc, variables, inputs]))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def without_folders(self, text: str) -> str:
+        """Name the folders of this build and of this cache as every other build's are named."""
+        text = text.replace(str(self._scratch), "/scratch").replace(self._config.work, "/build")
+        return _BUILD_TOOLS_FOLDER.sub("", text.replace(self._config.cache, "/torchkiln"))
+
+    def digest(self, text: str) -> str:
+        """Hash a step's input. Folders are ignored only in line markers, never in the code."""
+        names: dict[str, str] = {}
+
+        def marker(found: re.Match[str]) -> str:
+            if found[2] not in names:
+                # Under -g, one marker names the current folder.
+                names[found[2]] = "" if found[2].endswith('//"') else self.without_folders(found[2])
+            return f"\n{found[1]}{names[found[2]]}"
+
+        return hashlib.sha256(_LINE_MARKER.sub(marker, "\n" + text).encode("latin-1")).hexdigest()
+
+    def get(self, key: str) -> dict[str, bytes] | None:
+        if self._config.project.recompile or not self._call(key):
+            return None
+        with zipfile.ZipFile(self._scratch / f"{key}.o") as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
+
+    def put(self, key: str, files: dict[str, bytes]) -> None:
+        with zipfile.ZipFile(self._scratch / f"{key}.zip", "w") as archive:
+            for name, content in files.items():
+                archive.writestr(zipfile.ZipInfo(name), content)
+        self._call(key, CCACHE_RECACHE="1")
+
+    def wait_for_twin(self, key: str) -> IO[str]:
+        """Wait for a build that is compiling the same text, since all that start together would miss."""
+        # Few names, so that the files do not pile up. A chance match only makes one job wait.
+        turn = Path(self._config.pool.folder, f"twin{key[:3]}").open("a")  # noqa: SIM115
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        return turn
+
+    def _call(self, key: str, **settings: str) -> bool:
+        if not self._config.ccache:
+            return False
+        (self._scratch / f"{key}.i").write_text(f"step {key}\n")
+        command = [self._config.ccache, str(self._config.layout.copier), "-c", f"{key}.i", "-o", f"{key}.o"]
+        settings.update(CCACHE_COMPILERCHECK="none", CCACHE_COMPILERTYPE="other", CCACHE_NODIRECT="1")
+        variables = dict(os.environ, STEP=key, **settings)
+        done = subprocess.run(command, cwd=self._scratch, env=variables, capture_output=True, check=False)
+        return done.returncode == 0

@@ -1,0 +1,186 @@
+"""Compile one source: preprocess it, look for that text in the cache, and otherwise make the output."""
+
+from __future__ import annotations
+
+import gc
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Iterable, Iterator
+
+from .. import reports
+from ..config import Config
+from ..reports import Call, Compile
+from . import fast, modes, pool, preprocessed
+from .arguments import (
+    DEPENDENCY_FILE,
+    DEPENDENCY_FLAGS,
+    DEPENDENCY_TARGET,
+    OUTPUT,
+    attached,
+    last_value,
+    sources_of,
+    values,
+)
+from .commands import CompilePlainly, CompilerCommands
+from .toolkits import Toolkits
+
+_OUTPUT, _MESSAGES = "output", "messages"
+
+
+class Compilation:
+    """Compiles one source, and notes in `call` what torchkiln is told about that."""
+
+    def __init__(self, config: Config, command: list[str], kind: str, call: Call) -> None:
+        self._config, self._command, self._kind, self._call = config, command, kind, call
+        self._sources = sources_of(command[1:])
+        self._output = Path(last_value(command, OUTPUT) or "")
+        self._name = os.urandom(8).hex()
+        self._report = Compile(Path(self._sources[0]).name, str(Path.cwd()), call.is_trial)
+
+    def run(self) -> int:
+        gc.disable()  # many objects, no garbage
+        with tempfile.TemporaryDirectory(dir=self._config.layout.scratch) as scratch:
+            status = self._compile(CompilerCommands(self._config, self._command, self._kind, Path(scratch)))
+        self._show("done")
+        return status
+
+    def _compile(self, commands: CompilerCommands) -> int:
+        try:
+            with self._slot(memory=1):
+                commands.preprocess()
+        except CompilePlainly:
+            return self._run_plainly()
+        refusal = self._describe(commands)
+        if refusal:
+            return refuse(self._call, f"{self._sources[0]}:1: error: {refusal}")
+        mode = modes.choose_compile_mode(self._command, self._kind, commands)
+        status = self._run_plainly() if mode == modes.UNCACHED else self._obtain(commands, mode)
+        if status == 0 and modes.is_cacheable(self._command, self._kind):
+            # nvcc's own list covers one arch. The config is new in each build, and holds flags.
+            inputs = [*self._sources, *sorted(commands.included), str(self._config.layout.config)]
+            _write_dependency_file(self._command, inputs)
+        return status
+
+    def _describe(self, commands: CompilerCommands) -> str:
+        """Note what was read. Returns why the file must not be compiled, if there is a reason."""
+        reads = {os.path.realpath(name): _sha256(content) for name, content in commands.own_files.items()}
+        macros = attached(self._command, "-D") + attached(self._command, "-U")
+        facts = [self._report.source, sorted(macros), commands.own_digests()]
+        self._call.reads.update(reads)
+        self._call.signature = _sha256(commands.cache.without_folders(json.dumps(facts)).encode())
+        if self._call.is_trial:
+            return ""
+        if (
+            self._config.project.expected is not None
+            and self._call.signature not in self._config.project.expected
+        ):
+            return "it is compiled with other macros or headers, or only then"
+        header = Toolkits(self._config).foreign_header(commands.included)
+        return f"it includes {header}, of another CUDA toolkit than this build's" if header else ""
+
+    def _obtain(self, commands: CompilerCommands, mode: str) -> int:
+        key = commands.key(mode)
+        self._show("twin")
+        with commands.cache.wait_for_twin(key):
+            found = commands.cache.get(key)
+            if found:
+                self._output.write_bytes(found[_OUTPUT])
+                sys.stderr.buffer.write(found[_MESSAGES])
+                self._report.cached = True
+                return 0
+            self._weigh_headers(commands)
+            messages = None if mode == modes.PLAIN else self._run_in_steps(commands, mode)
+            if messages is None:
+                status = self._run_plainly()
+                if status:  # then the fault is the project's
+                    self._report.why_plain = ""
+                # That read the files again, so after an edit it did not compile the key's text.
+                if status or commands.own_files_have_changed() or not self._output.is_file():
+                    return status
+                messages = os.fsencode(self._call.said)
+            commands.cache.put(key, {_OUTPUT: self._output.read_bytes(), _MESSAGES: messages})
+        return 0
+
+    def _run_in_steps(self, commands: CompilerCommands, mode: str) -> bytes | None:
+        """Return the compilers' messages, or None if the file has to be compiled plainly."""
+        try:
+            with self._slot(pool.MEMORY_COSTS[self._kind]):
+                fast.compile_in_steps(commands, self._output, prunes=mode == modes.PRUNED)
+        except CompilePlainly as reason:
+            self._report.why_plain = str(reason)
+            return None
+        self._report.pruned = mode == modes.PRUNED
+        messages = b"".join(dict.fromkeys(commands.messages))
+        sys.stderr.buffer.write(messages)
+        return messages
+
+    def _run_plainly(self) -> int:
+        with self._slot(pool.MEMORY_COSTS[self._kind]):
+            return run_noting_messages(self._command, self._call)
+
+    def _weigh_headers(self, commands: CompilerCommands) -> None:
+        if self._config.project.weigh_headers and commands.passes:
+            text = commands.passes[0].files[-1].read_text(errors="replace")
+            self._report.header, self._report.header_share = preprocessed.heaviest_header(
+                text, self._config.project.source
+            )
+
+    @contextmanager
+    def _slot(self, memory: int) -> Iterator[None]:
+        self._show("slot")
+        with ExitStack() as held:
+            for lock in pool.wait_for_room(self._config.pool, memory):
+                held.enter_context(lock)
+            self._show("running")
+            started = time.monotonic()
+            try:
+                yield
+            finally:
+                self._report.seconds += time.monotonic() - started
+
+    def _show(self, state: str) -> None:
+        self._report.state = state
+        reports.write(self._config.layout.compiles / self._name, self._report)
+
+
+def run_noting_messages(command: list[str], call: Call) -> int:
+    done = subprocess.run(command, stderr=subprocess.PIPE, check=False)
+    sys.stderr.buffer.write(done.stderr)
+    call.said = os.fsdecode(done.stderr)
+    return done.returncode
+
+
+def refuse(call: Call, error: str) -> int:
+    call.said = error
+    print(error, file=sys.stderr)
+    return 1
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _write_dependency_file(command: list[str], inputs: Iterable[str]) -> None:
+    """Write the list of inputs by which make and ninja decide to compile again, if the command asks."""
+    output = last_value(command, OUTPUT)
+    if DEPENDENCY_FLAGS.isdisjoint(command) or not output:
+        return
+    names = list(map(_escaped, inputs))
+    lines = [
+        " ".join(values(command, DEPENDENCY_TARGET) or [_escaped(output)]) + ": " + " \\\n  ".join(names)
+    ]
+    if "-MP" in command:
+        lines += [f"{name}:" for name in names[1:]]
+    listing = last_value(command, DEPENDENCY_FILE) or Path(output).with_suffix(".d")
+    Path(listing).write_bytes(os.fsencode("\n".join(lines) + "\n"))
+
+
+def _escaped(name: str) -> str:
+    return name.replace("$", "$$").replace(" ", "\\ ").replace("#", "\\#")

@@ -1,0 +1,72 @@
+"""The flags that the toolchain adds to a compile, and those that it takes away."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from ..config import Config
+from . import archs
+from .arguments import links, source_of, without
+
+NATIVE = re.compile(r"-m(?:arch|tune|cpu)=native\b")
+_RESPONSE_FILE = re.compile(r"(?:@|--options-file=|-optf=)(.+)")
+_NAMES_A_FILE = (["--options-file"], ["-optf"])
+_NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+
+
+def expanded(arguments: list[str], kind: str) -> list[str]:
+    """Add the flags of response files and of nvcc's variables, since some of them may have to change."""
+    words: list[str] = []
+    for word in arguments:
+        named = _RESPONSE_FILE.fullmatch(f"{words[-1]}={word}" if words[-1:] in _NAMES_A_FILE else word)
+        text = os.fsdecode(Path(named[1]).read_bytes()) if named and Path(named[1]).is_file() else None
+        # Compilers differ from the shell in what a backslash means.
+        if text is None or ("\\" in text and not NATIVE.search(text)):
+            words.append(word)
+        else:
+            words = [*(words[:-1] if words[-1:] in _NAMES_A_FILE else words), *shlex.split(text)]
+    if kind == "nvcc":
+        before, after = (_split_variable(name) for name in _NVCC_VARIABLES)
+        return [*before, *words, *after]
+    return words
+
+
+def _split_variable(name: str) -> list[str]:
+    """Take a variable's flags from nvcc, unless it has quotes, which nvcc reads in its own way."""
+    text = os.environ.get(name, "")
+    if re.search(r"[\\\"']", text) and "native" not in text:
+        return []
+    return shlex.split(os.environ.pop(name, ""))
+
+
+def without_native(config: Config, arguments: list[str]) -> list[str]:
+    """Replace `native` by the CPU baseline, also inside a word, as after `-Xcompiler`."""
+    baseline = f"-march={config.cpu.baseline}"
+    return [
+        NATIVE.sub(lambda flag: baseline if "arch" in flag[0] else "-mtune=generic", w) for w in arguments
+    ]
+
+
+def for_gcc(config: Config, arguments: list[str]) -> list[str]:
+    # gcc knows the baselines by name only from version 11 on. nvcc's calls of gcc come through here too.
+    spelled = {f"-march={config.cpu.baseline}": config.cpu.flags}
+    portable = [flag for word in arguments for flag in spelled.get(word, [word])]
+    before = config.link_flags if links(arguments) else ()
+    return [*before, *portable, *(config.flags if source_of(arguments) else ())]
+
+
+def for_nvcc(config: Config, arguments: list[str], detected: str | None) -> archs.NvccCall:
+    # nvcc then finds our gcc on PATH.
+    arguments = [*without(arguments, ("-ccbin", "--compiler-bindir")), *config.cuda.flags]
+    source = source_of(arguments) or ""
+    has_archs = any(
+        re.match(r"-+(arch|gpu-architecture|gencode|generate-code)\b", word) for word in arguments
+    )
+    if source.endswith("CMakeCUDACompilerABI.cu"):
+        arguments += ["-include", str(config.layout.cmake_gpus)]
+    if "CMakeCUDACompilerId" in source or not (source or has_archs):
+        return archs.NvccCall(arguments)
+    return archs.with_archs(arguments, config.cuda, detected)

@@ -1,0 +1,99 @@
+"""Run and describe a call that the project's build makes itself, and not by way of nvcc."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+from .. import reports
+from ..config import Config
+from ..reports import Call
+from . import compiling, modes
+from .arguments import (
+    DEPENDENCY_FILE,
+    OUTPUT,
+    attached,
+    inputs_of,
+    last_value,
+    links,
+    source_of,
+)
+from .folders import Folders
+from .toolkits import Toolkits
+
+_CPU_FLAG = re.compile(r"(?<![^\s,='\"])-m(?!axrreg|inblocks|axntid)[a-z][\w.=-]*")
+_ONLY_PREPROCESSES = {"-E", "-M", "-MM", "--preprocess", "--generate-dependencies"}
+_MAKES_NO_PROGRAM = re.compile(
+    r"(?<!\S)--?(shared|r|dc|dlink|device-c|device-link|compile|lib|ptx|cubin|fatbin)\b"
+)
+
+
+def run(config: Config, command: list[str], given: list[str], call: Call) -> int:
+    """Run `command`, which the project's arguments `given` became, and report it as `call`."""
+    source, kind, output = source_of(given), call.compiler, last_value(given, OUTPUT)
+    call.source, call.output = (os.path.realpath(name) if name else "" for name in (source, output))
+    call.is_trial = _is_trial(config, source or output or "a.out", given)
+    call.makes_a_program = links(given) and not _MAKES_NO_PROGRAM.search(" ".join(given))
+    call.by_build_tool = "MAKELEVEL" in os.environ or ".dir/" in (output or "")
+    call.cpu_flags = _CPU_FLAG.findall(" ".join(command[1:]))
+    call.reads = _libraries_read(config, given) if links(given) else {}
+    nvcc = Toolkits(config).foreign_nvcc()
+    if nvcc:
+        call.source, call.is_trial = nvcc, False
+        status = compiling.refuse(call, f"{nvcc}:1: error: it is of another CUDA toolkit than this build's")
+    elif source and _ONLY_PREPROCESSES.isdisjoint(given):
+        if "-c" in given and not call.is_trial and modes.is_of_another_part(config, given, source, kind):
+            return _leave_empty(config, given)
+        status = compiling.Compilation(config, command, kind, call).run()
+    else:
+        status = compiling.run_noting_messages(command, call)
+        if status and config.project.part and (config.layout.asked / "left-out").exists():
+            return _leave_empty(config, given)
+    call.failed, call.said, call.ended = status != 0, call.said if status else "", time.time()
+    call.target = [call.source, call.output, *(word for word in given if "EXTENSION_NAME=" in word)]
+    reports.write(config.layout.calls / os.urandom(8).hex(), call)
+    return status
+
+
+def _leave_empty(config: Config, arguments: list[str]) -> int:
+    """Write an empty object for another part's file or link, so that the build goes on to this part's."""
+    (config.layout.asked / "left-out").touch()
+    output = last_value(arguments, OUTPUT) or Path(source_of(arguments) or "a").stem + ".o"
+    listing = last_value(arguments, DEPENDENCY_FILE)
+    if listing:
+        Path(listing).write_text(f"{output}:\n")
+    return subprocess.call([config.programs["gcc"], "-c", "-x", "c", os.devnull, "-o", output])
+
+
+def _is_trial(config: Config, file: str, arguments: list[str]) -> bool:
+    """Tell whether this is a small program by which a build tool tries the compiler."""
+    name = os.path.realpath(file)
+    # Outside the build's own folders, a path such as /tmp/library/a.cpp says nothing.
+    folder = next((one for one in (config.project.source, config.work) if name.startswith(f"{one}/")), name)
+    is_named_so = re.search(r"/CMakeFiles/|/meson-private/|/tmp(\w{8})?/|/conftest\b", name[len(folder) :])
+    in_trial = re.search(r"/CMakeFiles/(CMake(Tmp|Scratch)|[\d.]+/)", f"{Path.cwd()}/")
+    reads_no_file = not (source_of(arguments) or any(map(os.path.isfile, inputs_of(arguments))))
+    return bool(is_named_so or in_trial or reads_no_file or not _ONLY_PREPROCESSES.isdisjoint(arguments))
+
+
+def _libraries_read(config: Config, arguments: list[str]) -> dict[str, str]:
+    """Hash what a link takes code from, apart from the toolchain's files and the objects just compiled."""
+    folders = [*attached(arguments, "-L"), *filter(None, os.environ.get("LIBRARY_PATH", "").split(":"))]
+    names = [word.rpartition("=")[2] for word in arguments if not word.endswith(".o")]
+    names += [
+        f"{one}/lib{name}.{kind}"
+        for name in attached(arguments, "-l")
+        for one in folders
+        for kind in ("so", "a")
+    ]
+    source, toolchain = Folders([config.project.source]), Folders(config.toolchain)
+    files = {os.path.realpath(name) for name in filter(os.path.isfile, names)}
+    return {
+        file: hashlib.sha256(Path(file).read_bytes()).hexdigest()
+        for file in files - {os.path.realpath(last_value(arguments, OUTPUT) or "")}
+        if source.hold(file) or not toolchain.hold(file)
+    }

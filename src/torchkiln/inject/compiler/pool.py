@@ -1,0 +1,102 @@
+"""One pool of cores and memory for the compiles of every build on this machine."""
+
+from __future__ import annotations
+
+import fcntl
+import threading
+import time
+from pathlib import Path
+from typing import IO, Callable, Sequence
+
+from ..config import Pool
+
+MEMORY_UNIT = 500 << 20
+# Peak memory in those units, for a source that includes torch/extension.h.
+MEMORY_COSTS = {"gcc": 3, "nvcc": 6}
+
+
+def wait_for_room(pool: Pool, memory: int) -> list[IO[str]]:
+    """Take one core and some units of memory, each a locked file. Jobs wait in line, so none starves."""
+    folder = Path(pool.folder)
+    # A line for each MAX_JOBS, or a build that is held to one core would keep the others from the rest.
+    core = _take(folder, "core", pool.cores, 1, line=f"core-line{pool.cores}")
+    return core + _take(folder, "memory", pool.memory, min(memory, pool.memory), line="memory-line")
+
+
+def side_by_side(pool: Pool, tasks: Sequence[Callable[[], None]]) -> None:
+    """Run tasks on the caller's own core, and on those that no compile waits for. Raise the first failure."""
+    waiting = list(reversed(tasks))
+    failures: list[Exception] = []
+    all_begun = threading.Event()
+
+    def run_next() -> None:
+        try:
+            task = waiting.pop()
+        except IndexError:
+            all_begun.set()
+            return
+        try:
+            task()
+        except Exception as failure:
+            failures.append(failure)
+            waiting.clear()
+
+    def help_out() -> None:
+        while waiting:
+            held = _spare_room(pool)
+            if held:
+                run_next()
+            for file in held:
+                file.close()
+            all_begun.wait(0.05 if held else 0.25)
+
+    helpers = [threading.Thread(target=help_out, daemon=True) for _ in range(min(len(tasks), pool.cores) - 1)]
+    for helper in helpers:
+        helper.start()
+    while not all_begun.is_set():
+        run_next()
+    for helper in helpers:
+        helper.join()
+    if failures:
+        raise failures[0]
+
+
+def _spare_room(pool: Pool) -> list[IO[str]]:
+    folder, memory = Path(pool.folder), MEMORY_COSTS["nvcc"]
+    lines = _free(folder, [f"core-line{pool.cores}", "memory-line"], 2)
+    held = _free(folder, _names("core", pool.cores), 1) if len(lines) == 2 else []
+    held += _free(folder, _names("memory", pool.memory), memory) if held else []
+    is_enough = len(held) == 1 + memory
+    for file in lines if is_enough else lines + held:
+        file.close()
+    return held if is_enough else []
+
+
+def _take(folder: Path, name: str, total: int, wanted: int, line: str) -> list[IO[str]]:
+    with (folder / line).open("a") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        held = _free(folder, _names(name, total), wanted)
+        while len(held) < wanted:
+            time.sleep(0.02)
+            held += _free(folder, _names(name, total), wanted - len(held))
+        return held
+
+
+def _names(name: str, total: int) -> list[str]:
+    return [f"{name}{number}" for number in range(total)]
+
+
+def _free(folder: Path, names: list[str], wanted: int) -> list[IO[str]]:
+    """Lock up to `wanted` of those that nobody holds."""
+    held: list[IO[str]] = []
+    for name in names:
+        file = (folder / name).open("a")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            continue
+        held.append(file)
+        if len(held) == wanted:
+            break
+    return held

@@ -1,0 +1,58 @@
+"""Make `torch.utils.cpp_extension` use the toolchain's toolkit and archs."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from types import ModuleType
+from typing import Any, Callable
+
+from ..config import Config
+from .imports import Finder
+
+
+def install(config: Config, finder: Finder) -> None:
+    finder.around("torch.utils.cpp_extension", _import_with_packaging)
+    finder.after("torch.utils.cpp_extension", lambda module: _use_toolchain(config, module))
+
+
+def _use_toolchain(config: Config, cpp_extension: Any) -> None:
+    # Left alone, torch falls back on /usr/local/cuda.
+    cpp_extension.CUDA_HOME = os.environ.get("CUDA_HOME")
+    arch_flags = cpp_extension._get_cuda_arch_flags
+
+    def known_arch_flags(*arguments: object, **options: object) -> object:
+        try:
+            return arch_flags(*arguments, **options)
+        except ValueError:
+            # torch refuses some archs that nvcc has, such as 10.0f. With no flags, nvcc gets ours.
+            if os.environ.get("TORCH_CUDA_ARCH_LIST") != ";".join(config.cuda.archs):
+                raise
+            return []
+
+    cpp_extension._get_cuda_arch_flags = known_arch_flags
+
+
+def _import_with_packaging(cpp_extension: Any, execute: Callable[[], None]) -> None:
+    """Lend `packaging` to a torch before 2.3, which imports it through pkg_resources.
+
+    setuptools 70 took the name out of pkg_resources, and 82 dropped the module.
+    """
+    if tuple(map(int, sys.modules["torch"].__version__.split(".")[:2])) >= (2, 3):
+        execute()
+        return
+    import packaging.version
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            module = __import__("pkg_resources")
+    except ImportError:
+        module = sys.modules["pkg_resources"] = ModuleType("pkg_resources")
+    vars(module).setdefault("packaging", packaging)
+    try:
+        execute()
+    finally:
+        if module.__spec__ is None:
+            del sys.modules["pkg_resources"]

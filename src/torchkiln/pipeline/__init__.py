@@ -1,1 +1,0 @@
-"""The build: recipe -> cells -> toolchain -> builder -> stamp -> audit -> smoke test -> dist/."""
