@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from torchkiln import formats
 from torchkiln.audit import advice
 from torchkiln.audit.context import AuditContext, LoadFailure, some
-from torchkiln.audit.glibc import needed_glibcs
+from torchkiln.audit.names import needed_glibcs
 from torchkiln.binary import mangling
 from torchkiln.formats import wheel
 from torchkiln.formats.base import Metadata

@@ -2,15 +2,18 @@
 
 import copy
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Self
 
+from torchkiln import process
 from torchkiln.audit import libraries, names
 from torchkiln.audit.placement import PlacedPackage
 from torchkiln.binary import mangling
-from torchkiln.host import system_libraries
+from torchkiln.errors import KilnError
 
 ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
 
@@ -165,7 +168,7 @@ class Loader:
         if runpath_owner:
             yield from (folder / name for folder in self._expand(elf_of(runpath_owner).rpath, runpath_owner))
         if rules.trusts_host or names.is_system(name):
-            yield from system_libraries.candidates(name, rules.machine)
+            yield from _system_candidates(name, rules.machine)
 
     def _expand(self, entries: Iterable[str], owner: Path | None) -> Iterator[Path]:
         """An entry that is relative to the working folder leads nowhere for most callers."""
@@ -216,3 +219,24 @@ def _may_define(library: str, symbol: str) -> bool:
     if pattern := names.symbol_pattern(library):
         return re.match(pattern, symbol) is not None
     return not mangling.is_torch(symbol)
+
+
+def _system_candidates(name: str, machine: str) -> list[Path]:
+    """In the loader's order. A library in a folder of ld.so.conf counts only once ldconfig has seen it."""
+    multiarch = f"lib/{machine}-linux-gnu"
+    folders = (multiarch, "lib") if Path("/usr", multiarch).is_dir() else ("lib64",)
+    built_in = (Path(root, folder, name) for folder in folders for root in ("/", "/usr"))
+    return [*_in_ld_cache().get(name, ()), *built_in]
+
+
+@cache
+def _in_ld_cache() -> dict[str, list[Path]]:
+    ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin:/usr/bin") or "ldconfig"
+    try:
+        listing = process.run([ldconfig, "-p"], timeout=30).stdout
+    except KilnError:
+        return {}
+    found: dict[str, list[Path]] = {}
+    for name, path in re.findall(r"^\s+(\S+) \(.*\) => (/.*)$", listing, re.MULTILINE):
+        found.setdefault(name, []).append(Path(path))
+    return found

@@ -1,6 +1,11 @@
 """What a shared library is, by its name."""
 
 import re
+from collections.abc import Iterable
+
+from torchkiln.binary.elf import Elf
+from torchkiln.model import manylinux
+from torchkiln.model.versions import numbers
 
 # auditwheel and torch's release scripts put a hash into the name of each library that they copy.
 _HASH = re.compile(r"[-.][0-9a-f]{8}(?=[-.])")
@@ -36,6 +41,8 @@ _SYSTEM = re.compile(
     r"lib(GL|ICE|SM|X11|Xext|Xrender|anl|atomic|c|dl|expat|gcc_s|glib-2\.0|gobject-2\.0|gomp|gthread-2\.0"
     r"|m|mvec|nsl|pthread|resolv|rt|stdc\+\+|util|z)\.so\.\d|ld-linux[\w-]*\.so\.\d|ld64\.so\.\d"
 )
+_NAMED = {"CXXABI_TM_1": "2.17", "CXXABI_FLOAT128": "2.24", "GLIBC_ABI_DT_RELR": "2.36"}
+_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI|GCC)_(\d{1,4}(?:\.\d{1,4})*)", re.ASCII)
 
 
 def unhashed(name: str) -> str:
@@ -89,3 +96,24 @@ def symbol_pattern(name: str) -> str | None:
     if word == "libcuda":
         return r"cu[A-Z]"
     return next((start for library, start in _CUDA_SYMBOLS.items() if re.fullmatch(library, word)), None)
+
+
+def oldest_policy(elves: Iterable[Elf]) -> str:
+    """The glibc of the oldest manylinux tag that they all fit, "2.17" at the oldest."""
+    needed = max((numbers(glibc) for elf in elves for glibc in needed_glibcs(elf).values()), default=())
+    fitting = (
+        policy for policy in manylinux.policies() if numbers(policy) >= max(needed, numbers(manylinux.OLDEST))
+    )
+    return next(fitting, ".".join(map(str, needed[:2])))
+
+
+def needed_glibcs(elf: Elf) -> dict[str, str]:
+    """For each version asked of the system's libraries, the glibc of the first manylinux that has it."""
+    found = {}
+    for library, versions in elf.versions.items():
+        for version in versions if is_system(library) else ():
+            if version in _NAMED:
+                found[version] = _NAMED[version]
+            elif (match := _VERSION.fullmatch(version)) and (match[1] != "GCC" or elf.machine == "x86_64"):
+                found[version] = manylinux.first_with(match[1], match[2])
+    return found

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from torchkiln.audit import device_rules, label_rules, link_rules, numpy_rules, resolve_rules, stable_abi
+from torchkiln.audit import device_rules, label_rules, link_rules, resolve_rules, stable_abi
 from torchkiln.audit.context import AuditContext, LoadFailure, backend_family
 from torchkiln.audit.environment import Environment
 from torchkiln.audit.expected import Expected
@@ -30,7 +30,7 @@ def check_in(
     findings = [
         *(promises if ours else _without_spare_backends(audit, promises)),
         *stable_abi.check(audit),
-        *numpy_rules.check(audit),
+        *link_rules.check_numpy(audit),
         *resolve_rules.check(audit),
         *link_rules.check(audit),
     ]

@@ -19,7 +19,7 @@ from torchkiln.model.records import MASK
 from torchkiln.model.results import TestResult, file_name
 from torchkiln.model.versions import release_of
 from torchkiln.store import atomic, cache
-from torchkiln.testing import later_torches, local, suite
+from torchkiln.testing import local, selection, suite
 from torchkiln.testing.job import TestJob
 
 
@@ -36,7 +36,7 @@ class Delivery:
         self.known = tree.artifacts(dist)
 
     def test_cells(self, job: Job) -> list[Cell]:
-        return [job.cell, *later_torches.newest(job.recipe, job.cell)] if self._test else []
+        return [job.cell, *selection.under_newest_torch(job.recipe, job.cell)] if self._test else []
 
     def deliver(self, job: Job, artifact: Artifact, needs: tuple[Artifact, ...] = ()) -> Artifact:
         self._claim_name(job.cell, artifact)

@@ -64,7 +64,7 @@ def first_error(output: str, job: Job) -> str:
 
 
 def known_failure(error: str, output: str = "", platform: str = "") -> KnownFailure | None:
-    """`error` is the first error and the lines around it, so that no earlier warning passes for the cause."""
+    """Look up the first error and the lines around it, so that no earlier warning passes for the cause."""
     if known := _known_header(error):
         return known
     for row in tomllib.loads(_TABLE.read_text(encoding="utf-8"))["failure"]:
@@ -89,7 +89,7 @@ def _known_header(error: str) -> KnownFailure | None:
 
 
 def _first_error(lines: list[str]) -> int:
-    """A compiler's first error comes long before the traceback that it causes."""
+    """Find the line of a tool's first error, which comes long before the traceback that it causes."""
     bare = [line.strip() for line in lines]
     of_tools = [number for number, line in enumerate(bare) if _TOOL_ERROR.search(line)]
     of_python = [n for n, line in enumerate(bare) if _PYTHON_ERROR.search(line) and not _FROM_PIP.match(line)]
@@ -100,7 +100,7 @@ def _first_error(lines: list[str]) -> int:
 
 
 def _with_short_paths(output: str, job: Job) -> str:
-    """Relative to the source's root, since the copy that they name is gone when the user reads them."""
+    """Make paths relative to the source's root, since the copy is gone when the user reads them."""
     work = re.escape(f"{settings.cache_dir()}/work/") + r"[^/\s]+/(?:conda/root/)?"
     above = PurePosixPath(job.source.prefix).parts
     for depth in range(len(above), -1, -1):

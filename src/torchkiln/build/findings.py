@@ -23,7 +23,7 @@ _NAMED = 8
 def refuse_errors(
     findings: list[Finding], job: Job, observed: Observed, files: Sequence[File] = ()
 ) -> list[Finding]:
-    """`files` are the artifact's, once it is packed."""
+    """Raise for any error that is not waived. `files` are the artifact's, once it is packed."""
     errors = [
         found for found in findings if found.severity == "error" and found.code not in job.recipe.waivers
     ]
@@ -55,7 +55,7 @@ def _fix(error: Finding, job: Job, observed: Observed, files: Sequence[File]) ->
 
 
 def _fix_for_archs(job: Job, observed: Observed, files: Sequence[File]) -> str:
-    """Never one that gives an artifact for a single GPU."""
+    """Advise on missing archs, but never in a way that gives an artifact for a single GPU."""
     lists = observed.hard_coded_archs
     if lists and all(len(listed) > 1 for listed in lists):
         own = " ".join(sorted(sorted(lists), key=len)[0])
@@ -70,7 +70,7 @@ def _fix_for_archs(job: Job, observed: Observed, files: Sequence[File]) -> str:
 
 
 def notes(job: Job, tree: Path, packed: Contents, expected: Expected) -> tuple[str, ...]:
-    """`tree` is the unpacked artifact."""
+    """Return what the user should know of the artifact in `tree`, and its record must not say."""
     notes = []
     if left_out := job.source.left_out:
         more = f" and {len(left_out) - _NAMED} more" if len(left_out) > _NAMED else ""

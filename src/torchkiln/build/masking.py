@@ -52,8 +52,8 @@ def private_among(shell: Mapping[str, str]) -> dict[str, str]:
 
 
 def public_value(name: str, value: str) -> str:
-    """A variable as an artifact may show it."""
-    return " ".join(shown + MASK * bool(hidden) for shown, hidden in _parts(name, value))
+    """Return a variable's value as an artifact may show it."""
+    return " ".join(shown + MASK if hidden else shown for shown, hidden in _parts(name, value))
 
 
 class Masker:
@@ -82,12 +82,12 @@ class Masker:
         return self._pattern.sub(MASK, text)
 
     def variables_in(self, content: bytes) -> set[str]:
-        """Short values would be found by chance, and are not looked for."""
+        """Name the variables whose values occur in `content`, but for short ones, which may by chance."""
         return {name for text, name in self._texts.items() if os.fsencode(text) in content}
 
 
 def _parts(name: str, value: str) -> list[tuple[str, str]]:
-    """For each word, what is shown and what is hidden after it."""
+    """Return, for each word, what is shown and what is hidden after it."""
     shapes = (_SWITCH, *(shape for names, shape in _SAFE_VALUES.items() if re.fullmatch(names, name)))
     if any(re.fullmatch(shape, value) for shape in shapes):
         return [(value, "")]
@@ -106,7 +106,7 @@ def _flag_parts(word: str) -> tuple[str, str]:
 
 @contextmanager
 def masked_log(job: Job) -> Iterator[Job]:
-    """The job with a private log, whose lines reach the real one masked. So does an error's text."""
+    """Yield the job with a private log, whose lines reach the real one masked. So do errors."""
     masker, finished = Masker(private_among(job.shell) | job.env), threading.Event()
 
     def copy(private: TextIO, public: TextIO) -> None:
@@ -115,8 +115,10 @@ def masked_log(job: Job) -> Iterator[Job]:
         with suppress(OSError):
             while not is_last:
                 is_last = finished.wait(0.2)
-                lines, end, unfinished = (unfinished + private.read() + "\n" * is_last).rpartition("\n")
-                public.write(masker.mask(lines + end * (not is_last)))
+                lines, end, unfinished = (unfinished + private.read() + ("\n" if is_last else "")).rpartition(
+                    "\n"
+                )
+                public.write(masker.mask(lines if is_last else lines + end))
                 public.flush()
 
     job.log.parent.mkdir(parents=True, exist_ok=True)

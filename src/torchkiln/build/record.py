@@ -13,7 +13,7 @@ from torchkiln.store import hashing
 
 
 def build_record(job: Job, output: BuildOutput, tree: Path, adjustments: list[str]) -> BuildRecord:
-    """`tree` is the unpacked output."""
+    """Describe the build whose output is unpacked in `tree`."""
     built = read_metadata(output.path)
     if job.recipe.name_is_stated and canonicalize_name(built.name) != canonicalize_name(job.recipe.name):
         report.warn(f"the recipe is named {job.recipe.name}, but its package is {built.name}")
@@ -44,7 +44,7 @@ def build_record(job: Job, output: BuildOutput, tree: Path, adjustments: list[st
 
 
 def _other_inputs(job: Job, output: BuildOutput, tree: Path) -> str:
-    """By content, the files that were compiled or packed although the source's hash leaves them out.
+    """Hash the files that were compiled or packed although the source's hash leaves them out.
 
     Two builds with equal records share their test results, so these must tell them apart.
     """

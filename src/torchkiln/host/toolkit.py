@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,12 +60,15 @@ def nvcc(home: CudaHome) -> Nvcc | None:
         return None
     here = re.search(r"_HERE_=(.+)", _output(program, "--dryrun", "-E", "-x", "cu", os.devnull))
     toolkit = Path(here[1]).resolve().parent if here else None
-    limit = None
-    for folder in filter(None, (toolkit, Path(home.path))):
-        if header := find_header(folder, "crt/host_config.h"):
-            with suppress(OSError):
-                limit = limit or re.search(r"#if __GNUC__ > (\d{1,2})\b", header.read_text(errors="replace"))
-    return Nvcc(str(program), version[1], str(toolkit) if toolkit else None, int(limit[1]) if limit else None)
+    limit = (toolkit and newest_gcc(toolkit)) or newest_gcc(Path(home.path))
+    return Nvcc(str(program), version[1], str(toolkit) if toolkit else None, limit)
+
+
+def newest_gcc(home: Path) -> int | None:
+    """Return the last major release of gcc that a toolkit's headers accept."""
+    header = find_header(home, "crt/host_config.h")
+    limit = header and re.search(r"#\s*if __GNUC__ > (\d{1,2})\b", header.read_text(errors="replace"))
+    return int(limit[1]) if limit else None
 
 
 def find_header(home: Path, name: str) -> Path | None:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from packaging.utils import canonicalize_version
+
 from torchkiln import report
 from torchkiln.errors import BadInput
 from torchkiln.index import sidecars
@@ -17,6 +19,7 @@ from torchkiln.index.sidecars import Presence, Reader
 from torchkiln.model import layout
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.codec import NewerSchema, check_schema, from_json, loads, to_json
+from torchkiln.store import download
 
 _SCHEMA = 1
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Artifact) if field.compare}
@@ -130,3 +133,35 @@ def _salvage(content: bytes) -> Catalogue:
     except BadInput as error:
         report.warn(f"{error.message}; making it again from the files beside the artifacts")
         return Catalogue()
+
+
+def root_of(text: str) -> str:
+    """People also paste the address of the landing page."""
+    root = text.strip()
+    for page in (layout.PAGE, layout.TABLE, layout.CATALOGUE):
+        root = root.removesuffix(f"/{page}")
+    return root
+
+
+def read_published(root: str) -> Sequence[Artifact]:
+    """Raises NotFound when there is no tree at `root`."""
+    url = layout.url(root, layout.CATALOGUE)
+    return load(download.read(url, headers={"Cache-Control": "no-cache"}, timeout=30), url).artifacts
+
+
+def builds_of(
+    artifacts: Iterable[Artifact], *, version: str | None, source_sha256: str, build_number: int
+) -> dict[str, Artifact]:
+    """By cell id, the published files of one build of a source. A yanked one counts: its name is taken.
+
+    Where only a build can tell the version, the source's hash stands for it.
+    """
+    wanted = version and canonicalize_version(version.partition("+")[0])
+    return {
+        artifact.cell: artifact
+        for artifact in artifacts
+        if artifact.build_number == build_number
+        and (
+            artifact.source_sha256 == source_sha256 or canonicalize_version(artifact.public_version) == wanted
+        )
+    }

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from torchkiln import formats, report
 from torchkiln.build.job import Options
 from torchkiln.host import interpreter
-from torchkiln.index import published
+from torchkiln.index import catalogue
 from torchkiln.install import choose, installers, local_build, request, source
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.variant import Variant
@@ -49,7 +49,7 @@ class Offer:
 
 
 def choose_origin(wish: Wish) -> Offer | local_build.LocalBuild:
-    if wish.index is not None and (offer := _from_index(wish, published.root_of(wish.index))):
+    if wish.index is not None and (offer := _from_index(wish, catalogue.root_of(wish.index))):
         return offer
     recipe = source.recipe_for(wish.name, from_pypi=wish.may_build)
     planned = local_build.plan(recipe, interpreter.chosen(wish.interpreter), wish.variant, wish.options)

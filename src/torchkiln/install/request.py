@@ -16,7 +16,7 @@ from torchkiln.formats import instructions
 from torchkiln.host import conda_prefix, gpu
 from torchkiln.host.interpreter import Interpreter
 from torchkiln.host.torch_install import InstalledTorch
-from torchkiln.index import catalogue, published
+from torchkiln.index import catalogue
 from torchkiln.install.choose import InstallTarget, Verdict
 from torchkiln.model import layout
 from torchkiln.model.artifact import Artifact
@@ -38,7 +38,7 @@ def parse_request(text: str) -> Requirement:
 
 def builds(name: str, root: str, *, may_lack: bool = False) -> list[Artifact]:
     try:
-        artifacts = _on_github(root) if targets.is_github(root) else published.read(root)
+        artifacts = _on_github(root) if targets.is_github(root) else catalogue.read_published(root)
     except Forbidden:
         raise
     except NotFound as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchkiln import formats, report
 from torchkiln.errors import BadInput, Forbidden, NotFound
-from torchkiln.index import catalogue, published
+from torchkiln.index import catalogue
 from torchkiln.model import layout
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.cell import Cell
@@ -84,7 +84,7 @@ def _download_bytes(cells: Sequence[Cell]) -> int:
 def _entries(index: str) -> Sequence[Artifact]:
     if targets.is_website(index):
         try:
-            return published.read(published.root_of(index))
+            return catalogue.read_published(catalogue.root_of(index))
         except Forbidden as error:
             report.warn(f"{error.message}; taking it for a bucket that is still empty")
             return ()
@@ -103,7 +103,7 @@ def _published_builds(
     recipe: Recipe, source: StagedSource, artifacts: Sequence[Artifact]
 ) -> dict[str, Artifact]:
     version = recipe.source.version or _declared_version(source.project)
-    found = published.builds_of(
+    found = catalogue.builds_of(
         artifacts, version=version, source_sha256=source.sha256, build_number=recipe.build.number
     )
     if any(artifact.source_sha256 != source.sha256 for artifact in found.values()):

@@ -19,8 +19,8 @@ from torchkiln.model.torch import FormatName
 from torchkiln.model.variant import CPU
 from torchkiln.model.versions import numbers, release_of
 from torchkiln.recipes.cells import Selection
+from torchkiln.recipes.matrix import Matrix
 from torchkiln.recipes.schema import Recipe
-from torchkiln.testing import later_torches
 from torchkiln.testing.job import TestJob
 from torchkiln.toolchain import torch
 from torchkiln.upstream import facts
@@ -52,7 +52,7 @@ def with_newest_torches(jobs: Sequence[TestJob]) -> list[TestJob]:
     return [
         replace(job, cell=cell)
         for job in jobs
-        for cell in (job.cell, *later_torches.newest(job.recipe, job.cell))
+        for cell in (job.cell, *under_newest_torch(job.recipe, job.cell))
     ]
 
 
@@ -137,7 +137,7 @@ def _under_named_torches(recipe: Recipe, cell: Cell, selection: Selection) -> It
     for torch_name in selection.torch if cell.stable_abi else ():
         for version in upstream.versions(torch_name, None, cell.format):
             if numbers(release_of(version)) > numbers(cell.torch.release):
-                yield from filter(None, [later_torches.under(recipe, cell, version, upstream)])
+                yield from filter(None, [_under_torch(recipe, cell, version, upstream)])
 
 
 def _in_environment(job: TestJob, interpreter: Interpreter) -> TestJob | None:
@@ -177,3 +177,45 @@ def _job(artifact: Artifact, platform: Platform, recipe: Recipe) -> TestJob | No
         if pythons
         else None
     )
+
+
+def under_newest_torch(recipe: Recipe, cell: Cell) -> list[Cell]:
+    """The cell under the newest torch of the matrix that it can run beside, if that is not its own."""
+    if not cell.stable_abi or cell.torch.environment:
+        return []
+    upstream = Upstream(recipe.conda_channels, cell.platform)
+    builds = sorted(Matrix(recipe, upstream).listed, key=lambda build: build.order, reverse=True)
+    later = (
+        one.version
+        for one in builds
+        if one.format == cell.format and numbers(one.release) > numbers(cell.torch.release)
+    )
+    for version in dict.fromkeys(later):
+        if found := _under_torch(recipe, cell, version, upstream):
+            return [found]
+    return []
+
+
+def _under_torch(recipe: Recipe, cell: Cell, version: str, upstream: Upstream) -> Cell | None:
+    """With its own variant of that torch or, for a wheel, else the usual one if that has its major CUDA."""
+    is_wheel = formats.of(cell.format).PIP_INSTALLS
+    for variant in (cell.variant, None) if is_wheel else (cell.variant,):
+        listed = [one for one in upstream.listed(version, variant, cell.format) if variant or one.on_pypi]
+        build = (
+            listed[-1]
+            if listed
+            else None
+            if table.lists(version)
+            else upstream.look_up(version, variant, cell.format)
+        )
+        if build is None:
+            continue
+        if is_wheel and not recipe.build.python_abi:
+            cell = replace(cell, python=table.nearest_python(build.pythons, cell.python))
+        later = replace(cell, torch=build)
+        if cell.python not in upstream.with_pythons(build, {cell.python} - {*table.pythons()}).pythons:
+            continue
+        used = torch.choose(later.torch, later.python, sibling=True).build if is_wheel else build
+        if not cell.cuda or used.variant.cuda_major == cell.variant.cuda_major:
+            return later
+    return None

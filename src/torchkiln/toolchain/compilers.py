@@ -30,7 +30,7 @@ def gcc_request(major: int, glibc: str, target: Platform) -> conda.Request:
     # Not every major release has both a cross compiler and a native one for Arm.
     versions = f"={major}" if target == LINUX_64 else f" >={major - 1},<{major + 1}"
     specs = (f"gxx_impl_{target.subdir}{versions}", f"sysroot_{target.subdir}={glibc}")
-    return conda.Request(f"gcc{major}-glibc{glibc}" + target.suffix * target.is_foreign, specs)
+    return conda.Request(f"gcc{major}-glibc{glibc}" + (target.suffix if target.is_foreign else ""), specs)
 
 
 def gcc(major: int, glibc: str, target: Platform) -> Gcc:

@@ -1,6 +1,6 @@
 """Where a toolchain's parts come from. Each origin, and each kind of GPU, is one class."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -64,23 +64,17 @@ class DeviceCompiler:
     version: str
     path: Path  # nvcc: the toolkit's folder.  nvrtc: the library.
     substitutions: tuple[Substitution, ...] = ()
+    identity: str = ""  # its source's
 
 
-class DeviceSource(Protocol):
-    """A place that a compiler for kernels can come from."""
+@dataclass(frozen=True)
+class DeviceSource:
+    """A compiler for kernels, as it is known before anything is fetched."""
 
-    @property
-    def kind(self) -> Kind: ...
-
-    @property
-    def version(self) -> str:
-        """`X.Y`, known before anything is fetched."""
-
-    @property
-    def identity(self) -> str:
-        """Changes whenever the compiler does, and names no path."""
-
-    def fetch(self) -> DeviceCompiler: ...
+    kind: Kind
+    version: str  # X.Y
+    identity: str  # changes whenever the compiler does, and names no path
+    fetch: Callable[[], DeviceCompiler]
 
 
 class Accelerator(Protocol):
@@ -98,6 +92,6 @@ class Accelerator(Protocol):
     def newest_gcc(self, source: DeviceSource) -> int | None: ...
 
     def activate(
-        self, environment: Environment, source: DeviceSource, archs: Sequence[str], torch_site: Path
+        self, environment: Environment, compiler: DeviceCompiler, archs: Sequence[str], torch_site: Path
     ) -> Environment:
         """Add the compiler and its variables."""

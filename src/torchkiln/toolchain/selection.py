@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -82,7 +82,8 @@ class Toolchain:
             device = pool.submit(copy_context().run, self.device.fetch) if self.device else None
             if self.wanted.format is FormatName.WHEEL:
                 torch.fetch(self.torch)
-        return Tools(python.result(), gcc.result(), tools.result(), device.result() if device else None)
+        compiler = replace(device.result(), identity=self.device.identity) if device and self.device else None
+        return Tools(python.result(), gcc.result(), tools.result(), compiler)
 
     def activate(self, folder: Path, torch_site: Path | None = None) -> Environment:
         """Lay the compilers out in `folder`. `torch_site` is where a build sees torch, if elsewhere."""
@@ -116,7 +117,9 @@ class Toolchain:
             environment.write_wrapper(layout.wrappers / name, program)
         gpus = accelerator(self.wanted)
         return (
-            gpus.activate(environment, self.device, self.archs, site) if gpus and self.device else environment
+            gpus.activate(environment, tools.device, self.archs, site)
+            if gpus and tools.device
+            else environment
         )
 
     def _variables(self, layout: config.Layout, torch_site: Path) -> dict[str, str]:

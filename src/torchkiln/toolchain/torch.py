@@ -12,7 +12,7 @@ from torchkiln.host import torch_install
 from torchkiln.model import platforms
 from torchkiln.model.cell import Cell
 from torchkiln.model.records import Substitution
-from torchkiln.model.torch import FormatName, TorchBuild, TorchEnvironment
+from torchkiln.model.torch import FormatName, TorchBuild
 from torchkiln.model.variant import CPU, Variant
 from torchkiln.model.versions import numbers
 from torchkiln.store import atomic, cache
@@ -38,8 +38,6 @@ class TorchChoice:
 
     @property
     def entry_name(self) -> str:
-        if self.build.environment:
-            return cache.keyed(self.version, _fingerprint(self.build.environment))
         return layers.layer_name(
             self.version, self.python, compatible_releases(self.build.version), self.build.platform
         )
@@ -177,22 +175,6 @@ def _locate(build: TorchBuild, python: str) -> TorchChoice | None:
         ):
             return TorchChoice(build, python, local_version=found.variant is not None, page=page)
     return None
-
-
-def _fingerprint(environment: TorchEnvironment) -> object:
-    """A source build changes under one version. Two installs of one wheel have the same RECORD."""
-    torch = environment.site_packages[0] / "torch"
-    records = (file.read_text(errors="replace") for file in torch.parent.glob("torch-*.dist-info/RECORD"))
-    recorded = dict(line.split(",", 1) for text in records for line in text.splitlines() if ",sha" in line)
-
-    def content(file: Path) -> object:
-        entry, status = recorded.get(str(file.relative_to(torch.parent)), ""), file.stat()
-        return entry if entry.endswith(f",{status.st_size}") else (status.st_size, status.st_mtime_ns)
-
-    return [
-        (torch / "version.py").read_text(errors="replace"),
-        *((file.name, content(file)) for file in sorted(torch.glob("lib/*.so*")) if file.exists()),
-    ]
 
 
 def _check_variant(package: Path, choice: TorchChoice) -> None:

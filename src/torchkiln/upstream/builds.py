@@ -107,7 +107,7 @@ class Upstream:
         listed = self.listed(concrete, None, format) if concrete else ()
         variants = ", ".join(dict.fromkeys(str(build.variant) for build in listed))
         releases = ", ".join(dict.fromkeys(build.release for build in self.listed(None, variant, format)))
-        known = [f"torch {torch} comes as: {variants}"] * bool(variants)
+        known = [f"torch {torch} comes as: {variants}"] if variants else []
         known += [
             f"{variant} exists for torch: {releases}" if variant else f"the table has torch: {releases}"
         ] * bool(releases)

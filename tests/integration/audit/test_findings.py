@@ -4,8 +4,8 @@ import pytest
 
 from support.binaries import conda_package, record, wheel
 from support.wheels import check_file
-from torchkiln.audit.glibc import oldest_policy
 from torchkiln.audit.libraries import unused_libraries
+from torchkiln.audit.names import oldest_policy
 from torchkiln.binary.elf import read_elf
 from torchkiln.model.records import Substitution
 from torchkiln.model.variant import Variant

@@ -17,10 +17,11 @@ from support.binaries import MODULE, record, wheel
 from support.wheels import check_file
 from torchkiln import doctor
 from torchkiln.archives.unpack import unpack
+from torchkiln.audit import loader
 from torchkiln.binary.elf import read_elf
 from torchkiln.build.stamp import guard
 from torchkiln.errors import BadInput
-from torchkiln.host import interpreter, system_libraries
+from torchkiln.host import interpreter
 from torchkiln.toolchain import conda
 
 IMPORT = b"import torch\nfrom . import _C\n"
@@ -548,9 +549,7 @@ def test_the_system_is_searched_as_the_loader_does():
         ["ldd", shutil.which("ls")], capture_output=True, text=True, env={"PATH": os.defpath}
     )
     pairs = [line.split()[:3:2] for line in listed.stdout.splitlines() if " => /" in line]
-    found = {
-        name: next(filter(Path.exists, system_libraries.candidates(name, "x86_64"))) for name, _ in pairs
-    }
+    found = {name: next(filter(Path.exists, loader._system_candidates(name, "x86_64"))) for name, _ in pairs}
     assert pairs and found == {name: Path(path) for name, path in pairs}
 
 
@@ -571,7 +570,7 @@ def test_a_conda_environments_old_libstdcxx(kiln, stage, search, first, fails):
     )
     waits = "#include <condition_variable>\n"
     waits += "void wait(std::condition_variable& on, std::unique_lock<std::mutex>& lock) { on.wait(lock); }"
-    newer = next(filter(Path.exists, system_libraries.candidates("libstdc++.so.6", "x86_64")))
+    newer = next(filter(Path.exists, loader._system_candidates("libstdc++.so.6", "x86_64")))
     if "GLIBCXX_3.4.30" not in read_elf(newer).defined_versions:
         pytest.skip("this system's libstdc++ is no newer than the conda environment's")
     library = stage.binaries.library(waits + MODULE, "-DNAME=_C", "-nostdlib", newer, *search)

@@ -20,7 +20,7 @@ from torchkiln.host.gpu import Driver, Gpu, Survey
 from torchkiln.index import tree
 from torchkiln.index.describe import describe
 from torchkiln.recipes import load
-from torchkiln.testing import environments, requirements
+from torchkiln.testing import local, requirements
 from torchkiln.testing.job import TestJob
 from torchkiln.testing.local import error_of, smoke_test
 from torchkiln.toolchain.environments import TestEnvironment
@@ -61,7 +61,7 @@ def here(host, monkeypatch):
         visible = "0" if str(job.cell.variant) in with_gpu else ""
         return TestEnvironment(folder / "bin/python", {"PATH": os.defpath, "CUDA_VISIBLE_DEVICES": visible})
 
-    monkeypatch.setitem(environments.MAKERS, "wheel", make)
+    monkeypatch.setitem(local.MAKERS, "wheel", make)
     monkeypatch.setattr("torchkiln.host.gpu.survey", Survey)
     return with_gpu
 

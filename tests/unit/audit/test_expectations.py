@@ -7,7 +7,7 @@ from importlib import resources
 import pytest
 
 from torchkiln.audit import names
-from torchkiln.audit.glibc import needed_glibcs, oldest_policy
+from torchkiln.audit.names import needed_glibcs, oldest_policy
 from torchkiln.binary import mangling
 from torchkiln.binary.elf import Elf
 from torchkiln.formats import pins

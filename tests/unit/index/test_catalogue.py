@@ -9,7 +9,7 @@ from hypothesis import given, settings, strategies as st
 from support import artifacts as tiny
 from support.files import write_files
 from torchkiln.errors import BadInput
-from torchkiln.index import catalogue, published
+from torchkiln.index import catalogue
 from torchkiln.index.catalogue import Catalogue
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.torch import FormatName
@@ -50,7 +50,7 @@ def test_what_a_newer_version_wrote_is_skipped_and_kept(kiln, tmp_path):
     strange = [document["artifacts"][1], {"path": "whl/rocm6.2/a.whl", "variant": "rocm6.2"}, 3]
     document |= {"artifacts": [document["artifacts"][0], *strange], "elsewhere": [{"a": 1}]}
     write_files(site, {"torchkiln-index.json": json.dumps(document), "whl/rocm6.2/index.html": "theirs"})
-    assert [one.file for one in published.read(str(site))] == [old.name]
+    assert [one.file for one in catalogue.read_published(str(site))] == [old.name]
 
     tiny.add_tested(tmp_path / "dist", tiny.wheel(tmp_path, "cu116"))
     tiny.add(tmp_path / "dist", old, results=[tiny.result(old, "import")])

@@ -9,7 +9,7 @@ from torchkiln.errors import BadInput
 from torchkiln.model.codec import to_json
 from torchkiln.testing.job import top_level_modules
 from torchkiln.testing.run_report import BenchmarkRun, RunReport
-from torchkiln.testing.runner import junit, machine
+from torchkiln.testing.runner import levels, machine
 from torchkiln.testing.runner.timing import suspects
 from torchkiln.testing.speed import judge, samples
 
@@ -36,9 +36,9 @@ def test_junit_counts_cases_and_not_claims(tmp_path):
         '</properties><testcase name="a"/><testcase name="b"><skipped message="no GPU"/></testcase>'
         '<testcase name="c"><error message="boom"/></testcase></testsuite></testsuites>'
     )
-    assert junit.read(file) == junit.JUnitReport(1, ["c: boom"], ["b: no GPU"], ["sm_90"])
+    assert levels.read_junit(file) == levels.JUnitReport(1, ["c: boom"], ["b: no GPU"], ["sm_90"])
     file.write_text("<testsuite")
-    assert junit.read(file) is None
+    assert levels.read_junit(file) is None
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Call a project's build back end, without isolation."""
 
 import re
-import tomllib
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from torchkiln.build import diagnosis
 from torchkiln.build.job import Job
 from torchkiln.errors import BadInput, Failed
 from torchkiln.model.requirements import is_valid, name_of
+from torchkiln.recipes.fields import read_toml
 from torchkiln.toolchain import nvidia_wheels
 from torchkiln.toolchain.activation import Environment
 
@@ -111,10 +111,7 @@ def _call(backend: Backend, hook: str, *arguments: str) -> Any:
 
 def _pyproject(project: Path) -> dict[str, Any]:
     file = project / "pyproject.toml"
-    try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.is_file() else {}
-    except ValueError as error:
-        raise BadInput(f"the project's pyproject.toml cannot be read: {error}", "correct it") from error
+    return read_toml(file, "the project's pyproject.toml") if file.is_file() else {}
 
 
 def _build_system(project: Path) -> dict[str, Any]:

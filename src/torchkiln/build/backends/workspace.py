@@ -15,7 +15,7 @@ from torchkiln.model import cpu, platforms
 from torchkiln.toolchain import conda_requires
 from torchkiln.toolchain.activation import CHOOSE_TOOLS, Environment, link_all
 from torchkiln.toolchain.conda_requires import CondaRequirements
-from torchkiln.toolchain.cuda import cudnn, home
+from torchkiln.toolchain.cuda import home
 
 HOST_TOOLS_HIDDEN = re.compile(
     r"(.*-)?(cc|c\+\+|cpp|gcc|g\+\+|clang\+*|gfortran|ccache|hipcc|cmake|pip|python|pkg-config)[-\d.]*|nv.*|ptxas"
@@ -63,8 +63,8 @@ def prepare(
     environment = _describe_machine(job, environment)
     if from_conda:
         environment = _add_conda_packages(job, environment, from_conda, conda_host)
-    if cudnn.is_needed(work / "source", layout.cuda_home):
-        link_all(layout.cuda_home / "include", cudnn.headers().iterdir())
+    if home.lacks_cudnn(work / "source", layout.cuda_home):
+        link_all(layout.cuda_home / "include", home.cudnn_headers().iterdir())
     link_all(layout.tools, _host_programs(job))
     for folder in ("home", "tmp"):
         (work / folder).mkdir(exist_ok=True)

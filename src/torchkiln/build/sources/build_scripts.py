@@ -75,7 +75,7 @@ class BuildScripts:
         return frozenset(named.union(*(_QUOTED_NAME.findall(text) for text in texts if "environ" in text)))
 
     def sources(self) -> set[str]:
-        """The scripts, the files that they name, the Python packages, and what the C sources include."""
+        """Return the scripts, the files that they name, the Python packages, and what the C files include."""
         found = {*self._texts, *filter(self._is_source, self._names)}
         waiting = [name for name in found if name.rpartition(".")[2] in _C_SUFFIXES]
         seen: set[str] = set()

@@ -22,7 +22,7 @@ _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 def fetch(recipe: Recipe) -> Path:
-    """An archive, or a checkout's folder. Neither may be written to."""
+    """Return an archive, or a checkout's folder. Neither may be written to."""
     source = recipe.source
     if source.git:
         return _checkout(recipe, _git_address(recipe), source.rev or "HEAD")
@@ -58,7 +58,7 @@ def _host(address: str) -> str | None:
 
 
 def _find_sdist(project: str, version: str, sha256: str) -> str:
-    """Through the simple API, since `pip download` would run the sdist's setup.py."""
+    """Find its link through the simple API, since `pip download` would run the sdist's setup.py."""
     try:
         wanted = Version(version)
     except InvalidVersion as error:
@@ -89,7 +89,7 @@ def _find_sdist(project: str, version: str, sha256: str) -> str:
 
 
 def newest_sdist(wanted: Requirement) -> dict[str, str]:
-    """The `[source]` table for it, among those that are not yanked."""
+    """Return the `[source]` table of the newest sdist that fits and is not yanked."""
     hashes: dict[Version, str] = {}
     for page in package_pages.configured(wanted.name):
         for link, version in _sdists(package_pages.answer(page) or [], wanted.name):
@@ -137,7 +137,7 @@ def _checkout(recipe: Recipe, address: str, rev: str) -> Path:
             names = _git(folder, address, "ls-files", "-z").stdout.split("\0")
             if BuildScripts(folder, set(names), recipe.source.subdirectory).use_git:
                 is_shallow = (folder / ".git/shallow").exists()
-                _git(folder, address, "fetch", "--tags", *["--unshallow"] * is_shallow, "origin")
+                _git(folder, address, "fetch", "--tags", *(["--unshallow"] if is_shallow else []), "origin")
         # The history stays, for scripts that ask git. The address may hold a password.
         atomic.write(folder / ".git/config", _without_passwords((folder / ".git/config").read_text()))
         for private in (*folder.glob("*/**/.git"), *(folder / ".git" / name for name in _HOLD_ADDRESSES)):
@@ -153,7 +153,7 @@ def _without_passwords(config: str) -> str:
 
 
 def _resolve(address: str, rev: str) -> str:
-    """The commit that a tag or branch names now or, when its host does not answer, named last time."""
+    """Return the commit that a tag or branch names now or, when its host does not answer, named last time."""
     note = settings.cache_dir() / "answers" / hashing.value_sha256(["git", address, rev])[:32]
     try:
         _require_reachable(address)

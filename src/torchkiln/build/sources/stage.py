@@ -29,7 +29,7 @@ _YEAR_NS = 365 * 86400 * 10**9
 
 @contextmanager
 def staged(recipe: Recipe, *, as_is: bool = False) -> Iterator[StagedSource]:
-    """With `as_is`, a folder keeps what git ignores, and what lies around it."""
+    """Yield the staged copy. With `as_is`, a folder keeps what git ignores, and what lies around it."""
     if not recipe.source.is_folder:
         yield _unchanging(recipe)
         return
@@ -57,7 +57,7 @@ def each_once(*, as_is: bool = False) -> Iterator[SourceOf]:
 
 
 def in_place(recipe: Recipe) -> StagedSource:
-    """A folder itself, for a build that writes to it."""
+    """Describe a folder itself, for a build that writes to it."""
     root = recipe.source.path
     assert root
     project = root / recipe.source.subdirectory
@@ -67,7 +67,7 @@ def in_place(recipe: Recipe) -> StagedSource:
 
 
 def copy_for_build(source: StagedSource, folder: Path, *, nested: bool = True) -> Path:
-    """A copy that a build may write to. Returns its root.
+    """Make a copy that a build may write to, and return its root.
 
     With `nested`, it lies below `folder` by the source's prefix.
     """
@@ -95,7 +95,7 @@ def _working_folder(recipe: Recipe, listing: Listing, root: Path) -> StagedSourc
 
 
 def _unchanging(recipe: Recipe) -> StagedSource:
-    """An archive or a commit is staged once."""
+    """Stage an archive or a commit, once for all builds."""
     origin, identity = _fetched(recipe)
 
     def fill(folder: Path) -> None:
@@ -115,7 +115,7 @@ def _unchanging(recipe: Recipe) -> StagedSource:
 
 
 def _fetched(recipe: Recipe) -> tuple[Path, str]:
-    """An archive or a checkout, and what tells it from any other."""
+    """Return an archive or a checkout, and what tells it from any other."""
     path, wanted = recipe.source.path, recipe.source.sha256
     if path is None:
         path = fetch.fetch(recipe)
@@ -161,7 +161,7 @@ def _describe(
 
 
 def _with_hash(source: StagedSource, scripts: BuildScripts, names: set[str]) -> StagedSource:
-    """For a whole tree, this is `hashing.tree_sha256`, which published records hold."""
+    """Hash the named files. For a whole tree, that is `hashing.tree_sha256`, which published records hold."""
     entries = [
         [name, *source.files[name].split(" ", 1)] for name in sorted(names, key=lambda n: n.split("/"))
     ]

@@ -16,7 +16,7 @@ from torchkiln.toolchain.conda_requires import CondaPackage, CondaRequirements
 
 
 def bundle(tree: Path, raw: Path, from_conda: CondaRequirements, log: Path) -> list[str]:
-    """`tree` is the wheel `raw`, unpacked and repaired. Returns what was done, for the record."""
+    """Bundle into `tree`, which is the wheel `raw` unpacked. Return what was done, for the record."""
     owners = _owners(tree, from_conda)
     bundled = {name: owner for name, owner in owners.items() if owner}
     if bundled:
@@ -38,7 +38,7 @@ def bundle(tree: Path, raw: Path, from_conda: CondaRequirements, log: Path) -> l
 
 
 def _owners(tree: Path, from_conda: CondaRequirements) -> dict[str, CondaPackage | None]:
-    """Each library that the wheel loads from outside, with its package if it is to be bundled."""
+    """Return each library that the wheel loads from outside, with its package if it is to be bundled."""
     owners: dict[str, CondaPackage | None] = {}
     waiting = sorted(libraries.from_outside(tree))
     for name in waiting:
@@ -53,21 +53,12 @@ def _owners(tree: Path, from_conda: CondaRequirements) -> dict[str, CondaPackage
 
 def _run_auditwheel(tree: Path, file_name: str, folder: Path, excluded: list[str], log: Path) -> None:
     with cache.workspace() as work:
-        wheel.write_wheel(tree, next(tree.glob("*.dist-info")), work / file_name)
+        wheel_file = work / file_name
+        wheel.write_wheel(tree, next(tree.glob("*.dist-info")), wheel_file)
         options = ["--no-update-tags", "--disable-isa-ext-check", "-z", "1", "--ldpaths", str(folder)]
         options += [f"--exclude={name}" for name in excluded if not names.is_system(name)]
         done = process.run(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "auditwheel",
-                "repair",
-                *options,
-                "-w",
-                work / "out",
-                work / file_name,
-            ],
+            [sys.executable, "-P", "-m", "auditwheel", "repair", *options, "-w", work / "out", wheel_file],
             # With no package manager on PATH, it writes nothing about this host into the wheel.
             env={"PATH": str(_only_patchelf(work / "bin")), "TMPDIR": str(work), "LANG": "C.UTF-8"},
             log=log,

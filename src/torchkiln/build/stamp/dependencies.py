@@ -18,7 +18,7 @@ class Supplied:
 
 
 def supply(job: Job, output: BuildOutput, tree: Path) -> Supplied:
-    """`tree` is the unpacked and repaired output."""
+    """Bundle or require what the unpacked and repaired output in `tree` loads."""
     done, sites = [], output.site_packages
     if added := job.recipe.build.install_requires:
         is_conda = not formats.of(job.cell.format).PIP_INSTALLS

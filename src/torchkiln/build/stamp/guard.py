@@ -1,15 +1,16 @@
 """Put the import guard where it runs before any library loads."""
 
+import ast
 import inspect
 import io
 import re
 import tokenize
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from torchkiln import formats
 from torchkiln.binary.elf import Elf
-from torchkiln.build.stamp import entry_points
 from torchkiln.errors import Failed
 from torchkiln.inject.guard import _torchkiln_guard, _torchkiln_load
 from torchkiln.model import cpu
@@ -22,12 +23,15 @@ _FROM_CUDA_TORCH = re.compile(
     r"lib(c10_cuda|torch_cuda\w*|cu(dart|blas|dnn|fft|rand|solver|sparse)\w*|nvrtc|nccl)\.so.*"
 )
 _BLANK = (tokenize.COMMENT, tokenize.NL)
+# Several distributions install this file, and whichever comes last wins.
+_SHARED_INIT = re.compile(rb"^[^#\n]*\b(extend_path|declare_namespace)\b", re.MULTILINE)
+_PLACEHOLDER = re.compile(rb"\{\{|\{%|@\w+@|\$[\w{]|%\(\w+\)")
 
 
 def add(
     site_packages: Path, libraries: Mapping[Path, Elf], record: BuildRecord, index_url: str | None
 ) -> None:
-    """`libraries` are the artifact's own, wherever they lie."""
+    """Guard the packages in `site_packages`. `libraries` are the artifact's own, wherever they lie."""
     own = {name for path, elf in libraries.items() for name in (path.name, elf.soname)}
     needed = {name for elf in libraries.values() for name in elf.needed if _FROM_CUDA_TORCH.fullmatch(name)}
     is_only_baseline = set(record.cpu_features) <= {
@@ -43,7 +47,7 @@ def add(
         "libraries": sorted(needed - own),
     }
     guard = _call(_torchkiln_guard, built)
-    modules = entry_points.find(site_packages, libraries)
+    modules = _entry_points(site_packages, libraries)
     for module in modules:
         try:
             content = insert(module.read_bytes(), guard)
@@ -60,7 +64,7 @@ def add(
 
 
 def insert(source: bytes, code: str) -> bytes:
-    """`code` goes first, after the docstring and `__future__` imports. The file keeps its encoding."""
+    """Put `code` first, after the docstring and `__future__` imports. The file keeps its encoding."""
     encoding, _ = tokenize.detect_encoding(io.BytesIO(source).readline)
     lines = io.StringIO(source.decode(encoding), newline="").readlines()
     row, column = _prologue_end([line.rstrip("\r\n") + "\n" for line in lines])
@@ -72,7 +76,7 @@ def insert(source: bytes, code: str) -> bytes:
 
 
 def _prologue_end(lines: list[str]) -> tuple[int, int]:
-    """Where the first ordinary statement starts. Only tokens are read: the file may be for a newer Python."""
+    """Locate the first ordinary statement by tokens alone, since the file may be for a newer Python."""
     statement: list[tokenize.TokenInfo] = []
     first = True
     for token in tokenize.generate_tokens(iter(lines).__next__):
@@ -103,3 +107,43 @@ def _is_unguarded(library: Path, site_packages: Path, guarded: list[Path]) -> bo
 def _call(function: Callable[..., None], argument: object) -> str:
     name = function.__name__
     return f"{inspect.getsource(function)}\n\n{name}(__name__, {argument!a})\ndel {name}\n\n"
+
+
+def _entry_points(site_packages: Path, libraries: Collection[Path]) -> list[Path]:
+    """The outermost packages and modules: an import of anything else runs one of them first.
+
+    A folder that is no package may be a namespace or hold data, so there a file must lead to a library.
+    """
+    stems = "|".join(re.escape(path.name.partition(".")[0].removeprefix("lib")) for path in libraries)
+    mention = re.compile(rf"(?:\b|lib)(?:{stems})\b|load_library".encode())
+
+    def leads_to_library(path: Path) -> bool:
+        if not libraries or any(path in library.parents for library in libraries):
+            return True
+        return any(
+            mention.search(file.read_bytes()) for file in ([path] if path.is_file() else path.rglob("*.py"))
+        )
+
+    def below(folder: Path) -> Iterator[Path]:
+        for path in sorted(folder.iterdir()):
+            module = path / "__init__.py" if path.is_dir() else path
+            if not path.name.removesuffix(".py").isidentifier() or path.name == "__init__.py":
+                continue
+            if path.is_dir() and (not module.is_file() or _SHARED_INIT.search(module.read_bytes())):
+                yield from below(path)
+            elif module.suffix == ".py" and module.is_file() and not _is_template(module):
+                yield from [module] if folder == site_packages or leads_to_library(path) else ()
+
+    return list(below(site_packages))
+
+
+def _is_template(module: Path) -> bool:
+    """A syntax error alone does not tell: the file may be for a newer Python than this one."""
+    source = module.read_bytes()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            ast.parse(source)
+    except (SyntaxError, ValueError):
+        return bool(_PLACEHOLDER.search(source))
+    return False

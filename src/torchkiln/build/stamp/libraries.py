@@ -14,20 +14,20 @@ from torchkiln.toolchain import tools
 
 
 def find(tree: Path) -> dict[Path, Elf]:
-    """Host libraries and programs, by content."""
+    """Find the libraries and programs by their content."""
     files = (path for path in sorted(tree.rglob("*")) if path.is_file() and not path.is_symlink())
     return {path: elf for path in files if (elf := read_elf(path))}
 
 
 def from_outside(tree: Path) -> set[str]:
-    """The libraries that it links, and does not hold."""
+    """Return the libraries that the tree links, and does not hold."""
     found = find(tree)
     own = {name for path, elf in found.items() for name in (path.name, elf.soname)}
     return {name for elf in found.values() for name in elf.needed if name not in own}
 
 
 def without_device_link(tree: Path) -> list[Finding]:
-    """Libraries whose relocatable device code nvcc never linked. They cannot be loaded."""
+    """Report libraries whose relocatable device code nvcc never linked. They cannot be loaded."""
     found = find(tree)
     defined = {symbol for elf in found.values() for symbol in elf.defined}
     return [

@@ -18,7 +18,7 @@ from torchkiln.store import atomic, hashing
 
 
 class Headers:
-    """Every line that is not set stays as it was."""
+    """Edits a file of headers. Every line that is not set stays as it was."""
 
     def __init__(self, text: str) -> None:
         head, _, self._body = text.replace("\r\n", "\n").partition("\n\n")
@@ -45,7 +45,7 @@ def label(metadata: Headers, version: str, cell: Cell) -> None:
 
 
 def write_record(listing: Path, names: Iterable[str]) -> None:
-    """pip's list of the installed files, which `pip uninstall` and importlib.metadata read."""
+    """Write pip's list of the installed files, which `pip uninstall` and importlib.metadata read."""
     text = io.StringIO()
     rows = csv.writer(text, lineterminator="\n")
     for name in names:

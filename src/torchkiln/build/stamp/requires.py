@@ -19,7 +19,7 @@ def declared(tree: Path) -> list[str]:
 
 
 def add(tree: Path, lines: Sequence[str], conda_specs: Sequence[str]) -> None:
-    """`conda_specs` are the same requirements as conda spells them."""
+    """Add requirements. `conda_specs` are the same ones as conda spells them."""
     for file in _metadata_files(tree):
         headers = _read(file)
         kept = [line for line in headers.all("Requires-Dist") if line not in lines]
@@ -41,7 +41,7 @@ def _read(file: Path) -> metadata.Headers:
 
 
 def pin_numpy(tree: Path) -> list[str]:
-    """`tree` is an unpacked wheel or conda package. Returns what was done, for the record."""
+    """Keep code that was compiled for NumPy 1 from NumPy 2. Return what was done, for the record."""
     if not any(getattr(file, "numpy_1_use", None) for file in contents.read(tree).files):
         return []
     for wanted in map(requirements.parse, declared(tree)):

@@ -9,7 +9,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from torchkiln.archives.unpack import unpack
 from torchkiln.archives.writer import write_zip
-from torchkiln.audit.glibc import oldest_policy
+from torchkiln.audit.names import oldest_policy
 from torchkiln.binary.elf import Elf
 from torchkiln.build.stamp import guard, libraries, metadata
 from torchkiln.errors import Failed
@@ -35,10 +35,7 @@ def pack(
     version = f"{record.version}+{record.local_version}"
     stem = f"{re.sub(r'[-_.]+', '_', record.name).lower()}-{version}"
     flatten_data(tree)
-    for suffix in (".dist-info", ".data"):
-        for old in list(tree.glob(f"*{suffix}")):
-            old.rename(tree / f"{stem}{suffix}")
-    info = tree / f"{stem}.dist-info"
+    info = _rename_folders(tree, stem)
     found = libraries.find(tree)
     guard.add(tree, found, record, index_url)
 
@@ -94,17 +91,22 @@ def write_wheel(tree: Path, info: Path, wheel: Path) -> None:
 
 
 def unlabel(wheel: Path, folder: Path) -> Path:
+    """Write a wheel of ours again without its local version, as PyPI takes it."""
     name, version, *tags = wheel.name.split("-")
     public = version.partition("+")[0]
     with cache.workspace() as tree:
         unpack(wheel, tree)
-        for suffix in (".dist-info", ".data"):
-            for old in list(tree.glob(f"*{suffix}")):
-                old.rename(tree / f"{name}-{public}{suffix}")
-        info = tree / f"{name}-{public}.dist-info"
+        info = _rename_folders(tree, f"{name}-{public}")
         core = metadata.Headers((info / "METADATA").read_text(encoding="utf-8"))
         core.set("Version", [public])
         atomic.write(info / "METADATA", str(core))
         target = folder / "-".join([name, public, *tags])
         write_wheel(tree, info, target)
     return target
+
+
+def _rename_folders(tree: Path, stem: str) -> Path:
+    """Name the `.dist-info` and `.data` folders after the wheel, and return the first."""
+    for old in [*tree.glob("*.dist-info"), *tree.glob("*.data")]:
+        old.rename(tree / f"{stem}{old.suffix}")
+    return tree / f"{stem}.dist-info"

@@ -6,9 +6,12 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
-from torchkiln.testing.runner import cuda_marker, junit, machine
+from torchkiln.testing.runner import cuda_marker, machine
 from torchkiln.testing.runner.manifest import BundledFile, Failure, Skip
 from torchkiln.testing.runner.placement import HIDE_GPU, EnvironmentPool, Placement, gpu_obstacle
 
@@ -118,7 +121,7 @@ class _Attempt:
             variables["PYTHONPATH"] = str(watch)
         command = self._suite.commands[kind]
         ran, file = place.env.run_suite(self._suite, command, dirs.log(self._bundled), variables)
-        report = junit.read(file)
+        report = read_junit(file)
         if report:
             self._result.update(passed=report.passed, failed=len(report.failures), skipped=len(report.skips))
         if report and report.images and self._kind == "gpu":
@@ -139,3 +142,39 @@ class _Attempt:
             kind == "full" and report.skips and not report.images and not (watch / cuda_marker.MARK).exists()
         ):
             raise Skip(f"the tests that passed never used the GPU, and it skipped {report.skips[0]}")
+
+
+@dataclass
+class JUnitReport:
+    passed: int = 0
+    failures: list[str] = field(default_factory=list)  # each test's name and message
+    skips: list[str] = field(default_factory=list)
+    images: list[str] = field(default_factory=list)  # values of the property `image`
+
+
+def read_junit(path: Path) -> JUnitReport | None:
+    """Counts the test cases themselves, not the totals that the file claims. None if it is unreadable."""
+    try:
+        root = ElementTree.parse(str(path)).getroot()
+    except (OSError, ValueError, LookupError, ElementTree.ParseError):
+        return None
+    report = JUnitReport()
+    for case in root.iter("testcase"):
+        faults = case.findall("failure") + case.findall("error")
+        skips = case.findall("skipped")
+        if faults:
+            report.failures.append(_explain(case, faults[0]))
+        elif skips or case.get("status") in ("notrun", "disabled"):
+            report.skips.append(_explain(case, skips[0] if skips else case))
+        else:
+            report.passed += 1
+    images = (entry.get("value", "") for entry in root.iter("property") if entry.get("name") == "image")
+    report.images = list(dict.fromkeys(filter(None, images)))
+    return report
+
+
+def _explain(case: ElementTree.Element, outcome: ElementTree.Element) -> str:
+    # pytest's message for a module that does not import is only "collection failure".
+    marked = [line[1:].strip() for line in (outcome.text or "").splitlines() if line.startswith("E  ")]
+    lines = marked or (outcome.get("message") or outcome.text or "").strip().splitlines()
+    return f"{case.get('name', 'a test')}: {' '.join(' '.join(lines[:4]).split())}"[:300]

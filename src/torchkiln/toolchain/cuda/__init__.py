@@ -11,7 +11,7 @@ from torchkiln.model.archs import PTX
 from torchkiln.model.torch import CudaRelease, TorchBuild
 from torchkiln.toolchain.activation import Environment, link_all
 from torchkiln.toolchain.cuda import driver_stub, home, sources
-from torchkiln.toolchain.providers import DeviceSource
+from torchkiln.toolchain.providers import DeviceCompiler, DeviceSource
 
 # For `CUDA_ARCHITECTURES native`, CMake runs a program that lists the GPUs. With this it finds our archs.
 _CMAKE_GPUS = """#include <cuda_runtime.h>
@@ -54,11 +54,11 @@ class Cuda:
         return self.release.gcc if source.kind == "nvcc" else None
 
     def activate(
-        self, environment: Environment, source: DeviceSource, archs: Sequence[str], torch_site: Path
+        self, environment: Environment, compiler: DeviceCompiler, archs: Sequence[str], torch_site: Path
     ) -> Environment:
-        compiler, before, is_cross = source.fetch(), environment.config, self.torch.platform.is_foreign
+        before, is_cross = environment.config, self.torch.platform.is_foreign
         facts = config.Cuda(
-            identity=f"{source.identity} {compiler.version}",
+            identity=f"{compiler.identity} {compiler.version}",
             version=self.release.version,
             driver=self.release.driver,
             archs=archs,

@@ -1,11 +1,20 @@
 """The `CUDA_HOME` that a build sees: links to a toolkit, in NVIDIA's layout."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from torchkiln import report
+from torchkiln.errors import Unavailable
 from torchkiln.model import platforms
 from torchkiln.model.platforms import Platform
+from torchkiln.store import cache, download, package_pages, remote_zip
 from torchkiln.toolchain.activation import link_all
+
+# The oldest on PyPI. All of cuDNN 8 has one ABI.
+_CUDNN, _CUDNN_VERSION = "nvidia-cudnn-cu11", "8.5.0.96"
+_CUDNN_HEADER = re.compile(r"nvidia/cudnn/include/(\w+\.h)")
+_CODE = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hpp)", re.IGNORECASE)
 
 
 def assemble(folder: Path, toolkit: Path, torch_site_packages: Path, platform: Platform) -> None:
@@ -55,3 +64,38 @@ def _children(folders: Iterable[Path]) -> list[Path]:
 def _is_cuda_program(name: str) -> bool:
     """Tell CUDA's programs from the others in a conda prefix."""
     return name.startswith(("cu", "nv", "ptxas", "fatbinary", "bin2c", "crt")) and not name.startswith("curl")
+
+
+def lacks_cudnn(source: Path, cuda_home: Path) -> bool:
+    if not (cuda_home / "lib64/libcudnn.so.8").exists() or (cuda_home / "include/cudnn.h").exists():
+        return False
+    files = (path for path in source.rglob("*") if _CODE.fullmatch(path.name) and path.is_file())
+    return any(b"cudnn" in file.read_bytes() for file in files)
+
+
+def cudnn_headers() -> Path:
+    """Fetch cuDNN's headers, for a torch that holds the library without them."""
+
+    def fill(folder: Path) -> None:
+        with (
+            report.step(f"fetch the headers of cuDNN {_CUDNN_VERSION}"),
+            remote_zip.opened(_cudnn_link()) as wheel,
+        ):
+            for header in filter(None, map(_CUDNN_HEADER.fullmatch, wheel.namelist())):
+                (folder / header[1]).write_bytes(wheel.read(header[0]))
+
+    return cache.entry("cuda", f"cudnn-headers-{_CUDNN_VERSION}", fill)
+
+
+def _cudnn_link() -> str:
+    file = re.compile(
+        rf"{_CUDNN.replace('-', '_')}-{_CUDNN_VERSION}-.*linux.*{platforms.host().machine}\.whl"
+    )
+    for page in package_pages.configured(_CUDNN):
+        for link in package_pages.answer(page, may_be_a_bucket=True) or ():
+            if file.fullmatch(download.file_name(link)):
+                return link
+    raise Unavailable(
+        f"the project uses cuDNN, and pip's indexes lack {_CUDNN} {_CUDNN_VERSION}, which has its headers",
+        "check pip's index-url, or pass --cuda-home with a toolkit that has cudnn.h",
+    )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from torchkiln import process, report
 from torchkiln.errors import Unavailable
+from torchkiln.host.toolkit import newest_gcc
 from torchkiln.model import archs, gpu_support
 from torchkiln.model.torch import CudaRelease, TorchBuild
 from torchkiln.toolchain import conda
@@ -36,17 +37,13 @@ def _ask_nvcc(release: CudaRelease, home: Path | None) -> CudaRelease:
         ) from error
     sources.nvcc_version(toolkit / "bin/nvcc")
     named = set(re.findall(r"'sm_(\d+)(\d[af]?)'", process.run([toolkit / "bin/nvcc", "--help"]).stdout))
-    headers = [
-        *toolkit.glob("include/crt/host_config.h"),
-        *toolkit.glob("targets/*/include/crt/host_config.h"),
-    ]
-    limit = re.search(r"#\s*if __GNUC__ > (\d+)", "".join(one.read_text(errors="replace") for one in headers))
+    limit = newest_gcc(toolkit)
     if not named or not limit:
         raise Unavailable(
             f"the nvcc in {toolkit} does not tell its archs and its gcc", "pass a whole toolkit"
         )
     listed = sorted(map(".".join, named), key=lambda arch: (gpu_support.capability(arch), arch))
-    return replace(release, gcc=int(limit[1]), compiler_archs=tuple(listed))
+    return replace(release, gcc=limit, compiler_archs=tuple(listed))
 
 
 def _describe(build: TorchBuild) -> str:

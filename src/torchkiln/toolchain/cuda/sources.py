@@ -1,8 +1,8 @@
-"""Choose a CUDA compiler. Each place that one can come from is a `DeviceSource`."""
+"""Choose a CUDA compiler, among the places that one can come from."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from torchkiln import process
@@ -11,10 +11,10 @@ from torchkiln.model import platforms, table
 from torchkiln.model.records import Substitution
 from torchkiln.model.torch import CudaRelease
 from torchkiln.model.versions import numbers, release_of
-from torchkiln.store import cache, hashing
+from torchkiln.store import cache
 from torchkiln.toolchain import conda, layers
 from torchkiln.toolchain.cuda import archives, debian
-from torchkiln.toolchain.providers import DeviceCompiler, DeviceSource, Kind
+from torchkiln.toolchain.providers import DeviceCompiler, DeviceSource
 
 # The libraries themselves come with torch, whose own headers include some of these.
 _HEADER_PACKAGES = ("libcublas", "libcusparse", "libcusolver", "libcufft", "libcurand")
@@ -23,18 +23,26 @@ _HEADER_PACKAGES = ("libcublas", "libcusparse", "libcusolver", "libcufft", "libc
 def choose(cuda: CudaRelease, accepted: Sequence[str], home: Path | None) -> DeviceSource:
     """Return the best of the compilers that a project accepts. An exact one beats a substitute."""
     nvcc, nvrtc = "nvcc" in accepted, "nvrtc" in accepted
+    version = cuda.version
     if home and nvcc:
-        return _LocalToolkit.examine(home, cuda)
+        return _local_toolkit(home, cuda)
     if nvcc and cuda.major >= 13 and platforms.default() != platforms.LINUX_64:
-        return _WheelNvcc(cuda.version)
-    if cuda.major >= 12:
-        return _CondaNvcc(cuda.version) if nvcc else _CondaNvrtc(cuda.version)
+        return DeviceSource("nvcc", version, f"wheels-{version}", lambda: _nvcc_from_wheels(version))
+    if nvcc and cuda.major >= 12:
+        return DeviceSource("nvcc", version, nvcc_request(version).entry_name, lambda: _conda_nvcc(version))
     if nvrtc:
-        return _CondaNvrtc(cuda.version)
-    if cuda.redist and archives.available(cuda.redist):
-        return _NvidiaArchives(cuda.version, cuda.redist)
-    if cuda.debian:
-        return _DebianNvcc(cuda.debian)
+        return DeviceSource(
+            "nvrtc", version, nvrtc_request(version).entry_name, lambda: _conda_nvrtc(version)
+        )
+    if (release := cuda.redist) and archives.available(release):
+        return DeviceSource(
+            "nvcc", version, archives.entry_name(release), lambda: _nvidias_nvcc(version, release)
+        )
+    if suite := cuda.debian:
+        name = cache.keyed(f"debian-{suite}", [package.sha256 for package in debian.packages(suite)])
+        return DeviceSource(
+            "nvcc", debian.cuda_version(suite), name, lambda: _toolkit(debian.toolkit(suite, name))
+        )
     raise Unavailable(
         f"{cuda.variant} needs nvcc {cuda.version}, which no package registry has",
         f"install CUDA {cuda.version} and pass --cuda-home DIR, or set TORCHKILN_IMAGE to a container image "
@@ -81,111 +89,43 @@ def _toolkit(folder: Path, substitutions: tuple[Substitution, ...] = ()) -> Devi
     return DeviceCompiler("nvcc", nvcc_version(folder / "bin/nvcc"), folder, substitutions)
 
 
-@dataclass(frozen=True)
-class _LocalToolkit:
-    home: Path
-    version: str
-    identity: str
-    kind: Kind = "nvcc"
-
-    @classmethod
-    def examine(cls, home: Path, cuda: CudaRelease) -> "_LocalToolkit":
-        nvcc = home / "bin/nvcc"
-        if not nvcc.is_file():
-            raise BadInput(f"--cuda-home {home} has no bin/nvcc", "pass the folder of a CUDA toolkit")
-        full = nvcc_version(nvcc)
-        if numbers(full)[0] != cuda.major:
-            raise BadInput(
-                f"--cuda-home {home} is CUDA {full}, which cannot build {cuda.variant}",
-                f"pass a CUDA {cuda.version} toolkit, or select its variant with --variant",
-            )
-        # A user's toolkit can be patched in place, so its version alone does not identify it.
-        programs = [file for file in sorted([*home.glob("bin/*"), *home.glob("nvvm/*/*")]) if file.is_file()]
-        files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in programs]
-        return cls(home.resolve(), release_of(full), f"local-{full}-{hashing.value_sha256(files)[:12]}")
-
-    def fetch(self) -> DeviceCompiler:
-        return _toolkit(self.home)
-
-
-@dataclass(frozen=True)
-class _CondaNvcc:
-    version: str
-    kind: Kind = "nvcc"
-
-    @property
-    def identity(self) -> str:
-        return nvcc_request(self.version).entry_name
-
-    def fetch(self) -> DeviceCompiler:
-        prefix = conda.prefix(nvcc_request(self.version))
-        return _toolkit(prefix.path, prefix.substitutions)
-
-
-@dataclass(frozen=True)
-class _WheelNvcc:
-    """From NVIDIA's own wheels. The libraries and their headers come with torch."""
-
-    version: str
-    kind: Kind = "nvcc"
-
-    @property
-    def identity(self) -> str:
-        return f"wheels-{self.version}"
-
-    def fetch(self) -> DeviceCompiler:
-        parts = ("cuda-nvcc", "cuda-crt", "nvvm", "cuda-cccl", "cuda-runtime", "cuda-profiler-api")
-        wheels = [f"nvidia-{part}=={self.version}.*" for part in parts]
-        site = layers.of_wheels(wheels, table.nearest_python(())).site_packages
-        return _toolkit(site / "nvidia" / f"cu{numbers(self.version)[0]}")
-
-
-@dataclass(frozen=True)
-class _CondaNvrtc:
-    version: str
-    kind: Kind = "nvrtc"
-
-    @property
-    def identity(self) -> str:
-        return nvrtc_request(self.version).entry_name
-
-    def fetch(self) -> DeviceCompiler:
-        prefix = conda.excerpt(nvrtc_request(self.version), lambda name: "lib/libnvrtc" in name)
-        library = max(prefix.path.rglob("libnvrtc.so.*"), key=lambda path: len(path.name)).resolve()
-        return DeviceCompiler("nvrtc", library.name.partition(".so.")[2], library, prefix.substitutions)
-
-
-@dataclass(frozen=True)
-class _NvidiaArchives:
-    version: str
-    release: str
-    kind: Kind = "nvcc"
-
-    @property
-    def identity(self) -> str:
-        return archives.entry_name(self.release)
-
-    def fetch(self) -> DeviceCompiler:
-        found = _toolkit(archives.toolkit(self.release))
-        if release_of(found.version) == self.version:
-            return found
-        return replace(found, substitutions=(Substitution("nvcc", self.version, found.version),))
-
-
-@dataclass(frozen=True)
-class _DebianNvcc:
-    suite: str
-    kind: Kind = "nvcc"
-
-    @property
-    def version(self) -> str:
-        return debian.cuda_version(self.suite)
-
-    @property
-    def identity(self) -> str:
-        return cache.keyed(
-            f"debian-{self.suite}", [package.sha256 for package in debian.packages(self.suite)]
+def _local_toolkit(home: Path, cuda: CudaRelease) -> DeviceSource:
+    if not (home / "bin/nvcc").is_file():
+        raise BadInput(f"--cuda-home {home} has no bin/nvcc", "pass the folder of a CUDA toolkit")
+    found = _toolkit(home.resolve())
+    if numbers(found.version)[0] != cuda.major:
+        raise BadInput(
+            f"--cuda-home {home} is CUDA {found.version}, which cannot build {cuda.variant}",
+            f"pass a CUDA {cuda.version} toolkit, or select its variant with --variant",
         )
+    # A user's toolkit can be patched in place, so its version alone does not identify it.
+    programs = [file for file in sorted([*home.glob("bin/*"), *home.glob("nvvm/*/*")]) if file.is_file()]
+    files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in programs]
+    return DeviceSource("nvcc", release_of(found.version), cache.keyed("local", files), lambda: found)
 
-    def fetch(self) -> DeviceCompiler:
-        return _toolkit(debian.toolkit(self.suite, self.identity))
+
+def _conda_nvcc(version: str) -> DeviceCompiler:
+    prefix = conda.prefix(nvcc_request(version))
+    return _toolkit(prefix.path, prefix.substitutions)
+
+
+def _nvcc_from_wheels(version: str) -> DeviceCompiler:
+    """Install NVIDIA's own wheels. The libraries and their headers come with torch."""
+    parts = ("cuda-nvcc", "cuda-crt", "nvvm", "cuda-cccl", "cuda-runtime", "cuda-profiler-api")
+    site = layers.of_wheels(
+        [f"nvidia-{part}=={version}.*" for part in parts], table.nearest_python(())
+    ).site_packages
+    return _toolkit(site / "nvidia" / f"cu{numbers(version)[0]}")
+
+
+def _conda_nvrtc(version: str) -> DeviceCompiler:
+    prefix = conda.excerpt(nvrtc_request(version), lambda name: "lib/libnvrtc" in name)
+    library = max(prefix.path.rglob("libnvrtc.so.*"), key=lambda path: len(path.name)).resolve()
+    return DeviceCompiler("nvrtc", library.name.partition(".so.")[2], library, prefix.substitutions)
+
+
+def _nvidias_nvcc(version: str, release: str) -> DeviceCompiler:
+    found = _toolkit(archives.toolkit(release))
+    if release_of(found.version) == version:
+        return found
+    return replace(found, substitutions=(Substitution("nvcc", version, found.version),))

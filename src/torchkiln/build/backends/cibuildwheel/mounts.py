@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from torchkiln import settings
@@ -11,7 +11,7 @@ from torchkiln.build.backends.native import WheelBuild
 from torchkiln.build.job import Job
 from torchkiln.process import SCRIPTS
 from torchkiln.store import mirrors
-from torchkiln.toolchain.container import pythons
+from torchkiln.toolchain import layers
 from torchkiln.toolchain.container.probe import ImageContents
 
 # Python's user folder: it comes before the image's packages, and pip uninstalls nothing outside it.
@@ -24,6 +24,9 @@ _IMAGES_OWN = re.compile(
     r"/[^/]*|/usr/local(/(s?bin|lib(64)?)(/.*)?)?|/usr/(?!local/).*"
     r"|/(s?bin|lib(64)?|etc|dev|proc|sys|run|project|opt/(python|torchkiln)|tmp/cibuildwheel)(/.*)?"
 )
+# cibuildwheel runs before-all with this one, whatever it builds for.
+_FOR_BEFORE_ALL = "3.9"
+_FRONT_END = ("build", "pip")
 
 
 def lay_out(build: WheelBuild, image: ImageContents, folder: Path, *, has_hooks: bool) -> list[str]:
@@ -31,13 +34,13 @@ def lay_out(build: WheelBuild, image: ImageContents, folder: Path, *, has_hooks:
     job, own = build.backend.job, build.backend.python.parent
     shutil.copy(SCRIPTS / "container_start.py", folder / "_torchkiln_start.py")
     sites = [build.toolchain.tools.python.site_packages(own.parent), folder]
-    options = pythons.mounts(job.cell.python, image, _USER_BASE, sites, folder)
+    options = _python_mounts(job.cell.python, image, _USER_BASE, sites, folder)
     (folder / "start.pth").write_text("import _torchkiln_start\n")
     (folder / "which").write_text('#!/bin/sh\ncommand -v "$1"\n')  # for an image that has none
     (folder / "which").chmod(0o755)
 
     variables = _with_files_copied(build.backend.environment.variables, folder)
-    variables["PATH"] = variables["PATH"].replace(str(own), f"{pythons.home(job.cell.python)}/bin")
+    variables["PATH"] = variables["PATH"].replace(str(own), f"{_python_home(job.cell.python)}/bin")
     del variables["PYTHONNOUSERSITE"]
     # cibuildwheel repeats the container's variables in argument lists, so it gets them only for hooks.
     shared = {name: value for name, value in variables.items() if has_hooks and "\n" not in value}
@@ -92,3 +95,35 @@ def _with_files_copied(variables: dict[str, str], folder: Path) -> dict[str, str
         if variables[name].startswith("/") and Path(variables[name]).is_file()
     }
     return variables | {name: str(shutil.copyfile(file, folder / name)) for name, file in files.items()}
+
+
+def _python_home(version: str) -> str:
+    abi = f"cp{version.replace('.', '')}"
+    return f"/opt/python/{abi.rstrip('t')}-{abi}"
+
+
+def _python_mounts(
+    version: str, image: ImageContents, user_base: Path, sites: Sequence[Path], folder: Path
+) -> list[str]:
+    """Options that let Python `version` see `sites`, through a file in `folder`."""
+    files: dict[str | Path, Path] = {}
+    for one in {version, *({_FOR_BEFORE_ALL} if _python_home(_FOR_BEFORE_ALL) not in image.pythons else ())}:
+        python = layers.python(one)
+        ours, pth = _front_end(python), folder / f"{one}.txt"
+        seen = [*(sites if one == version else ()), ours.site_packages]
+        pth.write_text("".join(f"import site; site.addsitedir({str(path)!a})\n" for path in seen))
+        files[python.site_packages(user_base) / "torchkiln.pth"] = pth
+        if _python_home(one) not in image.pythons:
+            files[_python_home(one)] = ours.folder
+    return [f"--volume={source}:{target}:ro" for target, source in files.items()]
+
+
+def _front_end(python: layers.Python) -> layers.Layer:
+    def install(folder: Path) -> None:
+        layers.run_uv(["pip", "install", "--python", folder, *_FRONT_END])
+        # A virtual environment would have no user folder.
+        (folder / "pyvenv.cfg").unlink()
+
+    return layers.layer(
+        "packages", layers.layer_name("front-end", python.version, _FRONT_END), python, install
+    )
