@@ -62,7 +62,7 @@ def plain_variables(toolchain, cell, arch_list, work, python):
         "PATH": f"{python.parent}:/usr/bin:/bin",
         "TORCHKILN_BUILD_VARIANT": str(cell.variant),
     }
-    env |= {"CC": str(tools.gcc.program("gcc")), "CXX": str(tools.gcc.program("g++"))}
+    env |= {"CC": str(tools.gcc.programs["gcc"]), "CXX": str(tools.gcc.programs["g++"])}
     env |= {"TORCH_CUDA_ARCH_LIST": arch_list, "MAX_JOBS": os.environ.get("MAX_JOBS", str(os.cpu_count()))}
     env["LDSHARED"], env["LDCXXSHARED"] = f"{env['CC']} -shared", f"{env['CXX']} -shared"
     if tools.device and tools.device.kind == "nvrtc":

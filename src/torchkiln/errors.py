@@ -52,6 +52,12 @@ class Unreachable(Interrupted):
     """No connection could be made: the machine may be offline, or behind a firewall."""
 
 
+class Offline(Unreachable):
+    """The user has said that nothing may be contacted."""
+
+    FIX = "run the same command once without --offline or TORCHKILN_OFFLINE, where there is a network"
+
+
 def disk_full(cause: str) -> Unavailable:
     return Unavailable(
         f"not enough disk space ({cause})",

@@ -1,5 +1,6 @@
 """The one place that starts a program."""
 
+import errno
 import functools
 import os
 import re
@@ -8,10 +9,11 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 from torchkiln import report
 from torchkiln.errors import Failed, Unavailable, disk_full
@@ -103,6 +105,29 @@ def run(
         where = f"\nfull log: {log}" if log else ""
         raise Failed(f"{name} exited with status {done.status}:\n{done.tail()}{where}")
     return done
+
+
+def become(arguments: Sequence[str], env: Mapping[str, str], keep_open: Iterable[int]) -> NoReturn:
+    """Replace this process with a program, which so gets its streams, signals and exit code."""
+    if _reaper.cache_info().currsize:
+        _reaper().communicate()  # or the program would have a child that it never started
+    for descriptor in keep_open:
+        os.set_inheritable(descriptor, True)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        try:
+            os.execvpe(arguments[0], list(arguments), env)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            # A shell runs a script that has no #! line, and many a make.sh has none.
+            os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *arguments], env)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        failure = Failed(f"cannot run {arguments[0]!r}: {cause}", "check its name, and that it is executable")
+        failure.exit_code = 126 if isinstance(error, PermissionError) else 127  # as a shell's
+        raise failure from error
 
 
 def stop_all() -> None:

@@ -57,6 +57,13 @@ def result(text: str = "") -> None:
     _to_stdout(_printable(text) + "\n")
 
 
+def verbatim(text: str) -> None:
+    """Print for a program to read, with nothing hidden or replaced."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(os.fsencode(text + "\n"))
+    flush()
+
+
 def result_json(fields: Mapping[str, object]) -> None:
     _to_stdout(json.dumps({"schema": 1, **fields}, indent=2) + "\n")
 

@@ -1,11 +1,14 @@
 """The one reader of the environment."""
 
 import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from torchkiln.errors import BadInput
+from torchkiln.errors import BadInput, Offline
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 DEBIAN_ARCHIVE = "https://archive.debian.org/debian"
@@ -15,6 +18,11 @@ _NETWORK_VARIABLES = frozenset(
     {"ALL_PROXY", "CURL_CA_BUNDLE", "HTTPS_PROXY", "HTTP_PROXY", "NETRC", "NO_PROXY"}
     | {"REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE"}
 )
+# Under `run` and `env`: the toolchain's folder, and what these variables were before it.
+ACTIVE, OUTER, REMEMBERED = "TORCHKILN_ACTIVE", "TORCHKILN_OUTER_", ("CC", "CXX", "CUDA_HOME", "CUDA_PATH")
+ORIGINS = ("auto", "fetched", "host")
+_offline_blocks: list[None] = []
+_left: dict[str, str] = {}  # the variables as they were before `leave_toolchain`
 
 
 def get(name: str) -> str | None:
@@ -57,18 +65,106 @@ def user_path(text: str) -> Path:
 
 
 def cache_dir() -> Path:
-    if chosen := get("TORCHKILN_CACHE"):
-        return user_path(chosen).resolve()
-    return user_cache_path("torchkiln").resolve()
+    """Return the cache that is written to. Beside a read-only one, that is the user's own."""
+    if not read_only_cache():
+        return _chosen_cache()
+    usual = user_cache_path("torchkiln").resolve()
+    if _is_writable(next(folder for folder in (usual, *usual.parents) if folder.exists())):
+        return usual
+    private = Path(tempfile.gettempdir(), f"torchkiln-{os.getuid()}")
+    private.mkdir(mode=0o700, exist_ok=True)
+    if private.lstat().st_uid != os.getuid():
+        raise BadInput(f"the cache is read-only, and {private} is somebody else's", "set TMPDIR to your own")
+    return private.resolve()
+
+
+def read_only_cache() -> Path | None:
+    """Return the chosen cache, if it has been filled and this user cannot write to it."""
+    chosen = _chosen_cache()
+    return chosen if (chosen / "entries").is_dir() and not _is_writable(chosen) else None
+
+
+def caches() -> list[Path]:
+    return list(filter(None, [read_only_cache(), cache_dir()]))
+
+
+def _chosen_cache() -> Path:
+    named = get("TORCHKILN_CACHE")
+    return (user_path(named) if named else user_cache_path("torchkiln")).resolve()
+
+
+def _is_writable(cache: Path) -> bool:
+    return all(os.access(folder, os.W_OK) for folder in (cache, cache / "entries") if folder.exists())
 
 
 def registries_only() -> bool:
-    value = (get("TORCHKILN_REGISTRIES_ONLY") or "0").lower()
-    if value in ("1", "true", "yes", "on"):
-        return True
-    if value in ("0", "false", "no", "off"):
-        return False
-    raise BadInput(f"TORCHKILN_REGISTRIES_ONLY is {value!r}", "set it to 1 or 0")
+    return _switch("TORCHKILN_REGISTRIES_ONLY")
+
+
+def offline() -> bool:
+    return bool(_offline_blocks) or _switch("TORCHKILN_OFFLINE")
+
+
+@contextmanager
+def offline_block() -> Iterator[None]:
+    """Contact nothing, from any thread."""
+    _offline_blocks.append(None)
+    try:
+        yield
+    finally:
+        _offline_blocks.pop()
+
+
+def require_online(what: str) -> None:
+    if offline():
+        raise Offline(f"{what} is not in the cache, and nothing may be fetched", Offline.FIX)
+
+
+def toolchain_origin() -> str:
+    value = (get("TORCHKILN_TOOLCHAIN") or "auto").lower()
+    if value not in ORIGINS:
+        raise BadInput(f"TORCHKILN_TOOLCHAIN is {value!r}", f"set it to one of: {', '.join(ORIGINS)}")
+    return value
+
+
+def leave_toolchain() -> None:
+    """Take out the variables of the `run` or `env` that this process was started under."""
+    if not (folder := os.environ.get(ACTIVE)):
+        return
+    _left.update(os.environ)
+    for name, value in _left.items():
+        if name == "CUDAARCHS" or name.startswith(("TORCHKILN_BUILD_", OUTER)):
+            del os.environ[name]
+        elif folder in value:
+            os.environ[name] = ":".join(part for part in value.split(":") if not part.startswith(folder))
+            if not os.environ[name]:
+                del os.environ[name]
+    os.environ.update({name: _left[OUTER + name] for name in REMEMBERED if OUTER + name in _left})
+
+
+def changes_to(variables: Mapping[str, str]) -> dict[str, str | None]:
+    """Return what the calling shell must set, or unset with None, to have these variables."""
+    before = _left or dict(os.environ)
+    changed = {
+        name: value
+        for name, value in variables.items()
+        if value != os.environ.get(name) or value != before.get(name)
+    }
+    return {**dict.fromkeys(sorted(before.keys() - variables.keys())), **changed}
+
+
+def as_started(variables: Mapping[str, str]) -> dict[str, str]:
+    """Leave out the LC_CTYPE that Python sets for itself in the C locale."""
+    was_given = b"\0LC_CTYPE=" in b"\0" + Path("/proc/self/environ").read_bytes()
+    is_pythons = not was_given and variables.get("LC_CTYPE") == os.environ.get("LC_CTYPE")
+    return {name: value for name, value in variables.items() if name != "LC_CTYPE" or not is_pythons}
+
+
+def _switch(name: str) -> bool:
+    value = (get(name) or "0").lower()
+    if value not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise BadInput(f"{name} is {value!r}", "set it to 1 or 0")
+    return value in ("1", "true", "yes", "on")
 
 
 def torch_index() -> str | None:

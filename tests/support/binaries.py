@@ -128,7 +128,7 @@ class Binaries:
 
     def __init__(self, folder):
         self.folder = folder
-        self.gxx = compilers.gcc(11, "2.28", platforms.host()).program("g++")
+        self.gxx = compilers.gcc(11, "2.28", platforms.host()).programs["g++"]
 
     @cached_property
     def toolkit(self):

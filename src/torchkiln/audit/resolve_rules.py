@@ -13,7 +13,8 @@ from torchkiln.audit.importing import ImportOutcome, ImportSimulation, LoadRefus
 from torchkiln.audit.load_messages import LoadExplainer
 from torchkiln.audit.loader import ORIGIN, LoaderRules
 from torchkiln.audit.placement import PlacedPackage
-from torchkiln.host import interpreter, resources
+from torchkiln.host import interpreter
+from torchkiln.inject import resources
 from torchkiln.model import platforms
 from torchkiln.model.records import Finding
 from torchkiln.model.variant import CPU

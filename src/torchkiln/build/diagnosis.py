@@ -1,26 +1,16 @@
 """Find the cause of a failed build in its output."""
 
 import re
-import tomllib
-from dataclasses import dataclass
 from itertools import takewhile
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from torchkiln import settings
 from torchkiln.audit.stable_abi import PORT_OR_PIN
 from torchkiln.build.job import Job
 from torchkiln.errors import Failed
+from torchkiln.inject.compiler.advice import TOOL_ERROR, KnownFailure, around, find
+from torchkiln.toolchain import advice
 
-_TABLE = Path(__file__).with_name("known_failures.toml")
-_HEADERS = Path(__file__).with_name("known_headers.toml")
-_MISSING_HEADER = re.compile(r'error: (\S+): No such file|cannot open source file "([^"]+)')
-_TOOL_ERROR = re.compile(
-    r"(:\d+(:\d+)?|\(\d+\)): (fatal |catastrophic )?error\b"
-    r"|^(nvcc|ptxas|nvlink|nvidia-smi):? +(fatal|error)\b"
-    r"|^ptxas .*; (fatal|error)\b|^CMake Error|^ninja: error|^make.*\*\*\* No rule|^fatal: not a git repo"
-    r"|^\S*(cc1\w*|gcc|g\+\+|<command-line>): (fatal )?error\b"
-    r"|undefined reference to|multiple definition of|relocation truncated|ld: cannot find|Killed signal"
-)
 _PYTHON_ERROR = re.compile(r"^(\w+\.)*\w*(Error|Exception)\b|^error: ")
 # How pip reports that the project's own build failed.
 _FROM_PIP = re.compile(r"error: (subprocess-exited|metadata-generation|failed-wheel|legacy-install)")
@@ -33,23 +23,17 @@ _UNSTABLE = re.compile(
     r"TORCH_STABLE_ONLY or TORCH_TARGET_VERSION"
     r"|error\b.*(\W(at|c10)\W.*(name a|declared)|namespace \W(at|c10)\W)"
 )
-_SHOWN, _BEFORE, _AFTER = 4, 4, 12
-
-
-@dataclass(frozen=True)
-class KnownFailure:
-    cause: str
-    fix: str
+_SHOWN = 4
 
 
 def failure(output: str, job: Job) -> Failed:
     lines = _with_short_paths(output, job).strip().splitlines()
     start = _first_error(lines)
-    around = "\n".join(lines[max(start - _BEFORE, 0) : start + _AFTER])
+    error = around(lines, start)
     known = _ignored_file("\n".join(lines[start : start + 1]), job) or known_failure(
-        around, "\n".join(lines), job.cell.platform.subdir
+        job, error, "\n".join(lines)
     )
-    if job.cell.stable_abi and _UNSTABLE.search(around):
+    if job.cell.stable_abi and _UNSTABLE.search(error):
         known = KnownFailure("unstable-symbol: it uses more of torch than the stable ABI has", PORT_OR_PIN)
     # The script's traceback only says that the tool failed.
     excerpt = takewhile(lambda line: "Traceback (most" not in line, lines[start + 1 : start + _SHOWN])
@@ -63,35 +47,15 @@ def first_error(output: str, job: Job) -> str:
     return lines[_first_error(lines)].strip()[:300]
 
 
-def known_failure(error: str, output: str = "", platform: str = "") -> KnownFailure | None:
-    """Look up the first error and the lines around it, so that no earlier warning passes for the cause."""
-    if known := _known_header(error):
-        return known
-    for row in tomllib.loads(_TABLE.read_text(encoding="utf-8"))["failure"]:
-        if row.get("platform", platform) != platform:
-            continue
-        if match := re.search(row["pattern"], output if row.get("anywhere") else error, re.MULTILINE):
-            found = next(filter(None, match.groups()), "")
-            return KnownFailure(row["cause"].replace("{}", found), row["fix"].replace("{}", found))
-    return None
-
-
-def _known_header(error: str) -> KnownFailure | None:
-    missing = _MISSING_HEADER.search(error)
-    name = missing and (missing[1] or missing[2])
-    for pattern, package in tomllib.loads(_HEADERS.read_text(encoding="utf-8")).items() if name else ():
-        if re.fullmatch(pattern, str(name)):
-            return KnownFailure(
-                f"<{name}> is in neither the source nor the toolchain, and conda-forge's {package} has it",
-                f'add "{package}" to `conda-requires` under [build]',
-            )
-    return None
+def known_failure(job: Job, error: str, output: str = "") -> KnownFailure | None:
+    table = advice.table(job.cell.platform.subdir, has_recipe=not job.options.as_is)
+    return find(table, error, output)
 
 
 def _first_error(lines: list[str]) -> int:
     """Find the line of a tool's first error, which comes long before the traceback that it causes."""
     bare = [line.strip() for line in lines]
-    of_tools = [number for number, line in enumerate(bare) if _TOOL_ERROR.search(line)]
+    of_tools = [number for number, line in enumerate(bare) if TOOL_ERROR.search(line)]
     of_python = [n for n, line in enumerate(bare) if _PYTHON_ERROR.search(line) and not _FROM_PIP.match(line)]
     # A script may ask git or nvidia-smi, and go on without the answer.
     if of_python and "CalledProcessError" not in bare[of_python[-1]]:

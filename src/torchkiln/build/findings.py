@@ -29,7 +29,7 @@ def refuse_errors(
     ]
     if errors:
         lines = "".join(f"\n  {found.code}: {found.path}: {found.message}" for found in errors)
-        known = diagnosis.known_failure(lines)
+        known = diagnosis.known_failure(job, lines)
         cause = f"\ncause: {known.cause}" if known else ""
         fix = known.fix if known else _fix(errors[0], job, observed, files)
         raise Failed(f"the audit failed:{lines}{cause}\nfull log: {job.log}", fix)

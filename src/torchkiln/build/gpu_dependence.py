@@ -6,10 +6,11 @@ from pathlib import Path
 from torchkiln import report
 from torchkiln.archives.unpack import unpack
 from torchkiln.build.backends import hard_coded
-from torchkiln.build.job import GPU_DEPENDENT, Builder, BuildOutput, Job, gpus_of
+from torchkiln.build.job import GPU_DEPENDENT, Builder, BuildOutput, Job
 from torchkiln.errors import Failed
 from torchkiln.model.records import Finding
 from torchkiln.store import cache
+from torchkiln.toolchain.selection import gpus_of
 
 
 def check(job: Job, builder: Builder, output: BuildOutput, tree: Path) -> list[Finding]:

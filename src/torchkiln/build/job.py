@@ -27,6 +27,7 @@ class Options(selection.ToolchainOptions):
     timings: bool = False
     rebuild: bool = False  # take nothing from the compiler cache
     part: tuple[int, int] | None = None  # compile only share I of N, counted from 1
+    debug: bool = False
     as_is: bool = False  # as pip would: with the shell's variables, ignored files, and no long tests
 
 
@@ -80,6 +81,7 @@ class Job:
             cuda_compilers=self.recipe.build.cuda_compilers,
             sibling_torch=self.recipe.build.sibling_torch,
             cuda_home=self.options.cuda_home or cuda_home,
+            provider=self.options.provider,
         )
 
 
@@ -133,16 +135,16 @@ def job_for(recipe: Recipe, cell: Cell, source: StagedSource, options: Options) 
         quick = replace(recipe.test, command=(), gpu_command=(), kernels_command=())
         recipe = replace(recipe, test=quick if quick.smoke_command else Tests(imports=quick.imports))
     chosen = cell_archs(recipe, cell, options)
-    gpus = gpus_of(chosen) or [""]
+    gpus = selection.gpus_of(chosen) or [""]
     # A script that is told of the newest GPU compiles all its kernels. Under the waiver it is told of the
     # oldest, since code for that one may run on the others.
     gpu = gpus[0] if GPU_DEPENDENT in recipe.waivers else gpus[-1]
     return Job(recipe, cell, source, options, cache.new_log(cell.id), chosen, gpu)
 
 
-def for_this_machine(cell: Cell, options: Options, *, if_no_gpu: str = "") -> Options:
+def for_this_machine(cell: Cell, options: Options) -> Options:
     """Return the options of `install` and `develop`, which build on this host as pip would."""
-    chosen = selection.local_archs(cell.torch, options, if_no_gpu=if_no_gpu)
+    chosen = selection.local_archs(cell.torch, options)
     return replace(options, as_is=True, builder="native", cuda_archs=chosen)
 
 
@@ -161,8 +163,3 @@ def cell_archs(recipe: Recipe, cell: Cell, options: Options) -> tuple[str, ...]:
     elif text := archs_from_environment(recipe, options):
         chosen = archs.parse(text)
     return accelerator.archs(() if chosen == UPSTREAM_ARCHS else chosen)
-
-
-def gpus_of(arch_list: tuple[str, ...]) -> list[str]:
-    """Turn `("8.0", "9.0", "9.0a+PTX")` into `["8.0", "9.0"]`."""
-    return list(dict.fromkeys(archs.bare(arch).rstrip("af") for arch in arch_list))

@@ -40,6 +40,7 @@ def build_record(job: Job, output: BuildOutput, tree: Path, adjustments: list[st
         adjustments=(*output.observed.adjustments, *adjustments),
         other_inputs_sha256=_other_inputs(job, output, tree),
         fast_compile=job.fast_compile,
+        local=job.options.provider.is_local,
     )
 
 

@@ -5,10 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from torchkiln import report, settings
 from torchkiln.errors import BadInput
 from torchkiln.model import archs, spelling
 from torchkiln.model.variant import Variant
 from torchkiln.recipes.schema import UPSTREAM_ARCHS
+from torchkiln.toolchain import shell
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--env", action="append", default=[], metavar="K=V", help="a variable for the build")
     parser.add_argument("--cuda-home", type=Path, metavar="DIR", help="use this CUDA toolkit's nvcc")
     parser.add_argument("--no-fast-compile", action="store_true", help="compile exactly as the project asks")
+    parser.add_argument("--offline", action="store_true", help="contact nothing, and use what the cache has")
 
 
 def add_local_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +33,12 @@ def add_local_arguments(parser: argparse.ArgumentParser) -> None:
         "--interpreter", metavar="EXE", help="the environment's python (default: the active one)"
     )
     parser.add_argument("--variant", metavar="V", help="take this variant, though torch has another")
+    parser.add_argument(
+        "--toolchain",
+        choices=settings.ORIGINS,
+        type=str.lower,
+        help="whose compilers; auto takes the host's when fetched ones are neither cached nor within reach",
+    )
     add_arguments(parser)
 
 
@@ -40,11 +49,31 @@ def options(args: argparse.Namespace) -> dict[str, Any]:
         "env": _variables(args),
         "cuda_home": args.cuda_home,
         "fast_compile": not args.no_fast_compile,
+        "origin": getattr(args, "toolchain", None),
     }
 
 
 def variant(args: argparse.Namespace) -> Variant | None:
     return None if args.variant is None else spelling.variant(args.variant)
+
+
+def toolchain_variables(args: argparse.Namespace) -> dict[str, str]:
+    """Return the whole environment of a command under `run`."""
+    chosen = options(args)
+    given = chosen.pop("env")
+    chosen["env"] = {name: value for name, value in given.items() if name == "TORCH_CUDA_ARCH_LIST"}
+    is_relative = args.interpreter or args.cuda_home
+    question = [args.interpreter, args.variant, chosen, Path.cwd() if is_relative else None]
+    if not (activated := shell.recall(question)):
+        from torchkiln.host import interpreter
+        from torchkiln.toolchain import local, selection
+
+        python = interpreter.chosen(args.interpreter)
+        activated = local.for_commands(python, variant(args), selection.ToolchainOptions(**chosen))
+        shell.remember(question, activated)
+    for note in activated.notes:
+        report.info(f"torchkiln: {note}")
+    return activated.variables(given)
 
 
 def _cuda_archs(args: argparse.Namespace) -> tuple[str, ...]:

@@ -16,13 +16,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "recipe", nargs="?", metavar="RECIPE", help="a recipe or a project's folder (default: this one)"
     )
     compiling.add_local_arguments(parser)
+    parser.add_argument("--debug", action="store_true", help="compile with symbols and line information")
 
 
 def run(args: argparse.Namespace) -> int:
     recipes = load.find_recipes([args.recipe] if args.recipe else [])
     if len(recipes) > 1:
         raise BadInput("there are several recipes here", f"name one of: {', '.join(r.name for r in recipes)}")
-    target, options = interpreter.chosen(args.interpreter), Options(**compiling.options(args))
+    target, options = (
+        interpreter.chosen(args.interpreter),
+        Options(**compiling.options(args), debug=args.debug),
+    )
     done = develop.develop(recipes[0], target, compiling.variant(args), options)
     compiled = sorted({one.source for one in done.compiles if not one.cached})
     archs = f", arch {' '.join(done.job.archs)}" if done.job.archs else ""

@@ -2,9 +2,9 @@
 
 import argparse
 import importlib
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
-from torchkiln import __version__, report
+from torchkiln import __version__, report, settings
 from torchkiln.errors import KilnError
 from torchkiln.store.failures import from_os_error
 
@@ -22,6 +22,8 @@ _COMMANDS = {
     "audit": "check that an artifact keeps its label's promises",
     "doctor": "check this machine's driver, CUDA, torch and extensions",
     "install": "install a package for the torch that is there, from an index or by building it",
+    "run": "run a command with compilers and a CUDA toolkit that fit the environment's torch",
+    "env": "print the variables of `run`, or install a hook that sets them when Python compiles",
     "init": "start a new extension",
     "develop": "build in place for the active torch and the local GPU",
     "image": "make a local build image for cibuildwheel",
@@ -42,7 +44,7 @@ def run(words: list[str]) -> int:
     except (KilnError, OSError) as error:
         failure = error if isinstance(error, KilnError) else from_os_error(error)
         report.error(failure)
-        if "--json" in words:
+        if "--json" in words and words[0] != "run":
             fix = failure.fix and report.redact(failure.fix)
             with suppress(KilnError, OSError):
                 report.result_json({"ok": False, "error": report.redact(failure.message), "fix": fix})
@@ -58,7 +60,11 @@ def _dispatch(words: list[str]) -> int:
         prog=f"torchkiln {words[0]}", description=_COMMANDS[words[0]], allow_abbrev=False
     )
     command.add_arguments(parser)
-    status: int = command.run(parser.parse_intermixed_args(words[1:]))
+    # The words of `run`'s own command are not ours to read.
+    args = parser.parse_args(words[1:]) if words[0] == "run" else parser.parse_intermixed_args(words[1:])
+    settings.leave_toolchain()
+    with settings.offline_block() if getattr(args, "offline", False) else nullcontext():
+        status: int = command.run(args)
     return status
 
 

@@ -71,7 +71,8 @@ def _show(diagnosis: doctor.Diagnosis) -> None:
     report.table(("what", "CUDA", "matters for", "found"), [*_for_running(machine), *_for_compiling(machine)])
     report.result(
         "\nA prebuilt extension must match torch, and the driver must support torch's CUDA major."
-        "\nThe toolkit counts only when you compile, and must then have torch's CUDA major.\n"
+        "\nThe toolkit counts only when you compile, and must then have torch's CUDA major."
+        "\nTo compile with one that does, run: torchkiln run -- COMMAND\n"
     )
     if diagnosis.extensions:
         header = ("extension", "version", "requires", "CUDA", "archs", "result")

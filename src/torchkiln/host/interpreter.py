@@ -35,6 +35,7 @@ class Interpreter:
     libraries: tuple[Path, ...]  # what it has loaded once it has started
     library_path: tuple[Path, ...]  # its LD_LIBRARY_PATH
     has_executable_stack: bool
+    include: Path  # where its headers belong
 
     @property
     def refuses_executable_stack(self) -> bool:
@@ -68,6 +69,7 @@ def examine(exe: str | Path) -> Interpreter:
         # An empty entry is the working folder.
         library_path=tuple(Path(entry).absolute() for entry in re.split("[:;]", search_path) if search_path),
         has_executable_stack=answer["executable_stack"],
+        include=Path(answer["include"]),
     )
 
 

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,10 +77,10 @@ def find_header(home: Path, name: str) -> Path | None:
     return next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113
 
 
-def compiler() -> Compiler | None:
-    """`CXX`, else `c++`, as torch chooses."""
+def compiler(command: Sequence[str] = ()) -> Compiler | None:
+    """Examine a C++ compiler: by default `CXX`, else `c++`, as torch chooses."""
     try:
-        command = shlex.split(settings.get("CXX") or "c++")
+        command = command or shlex.split(settings.get("CXX") or "c++")
     except ValueError:
         return None
     macros = dict(

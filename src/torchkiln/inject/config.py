@@ -22,6 +22,7 @@ class Cuda(NamedTuple):
     compiler_archs: Sequence[str] = ()  # all that it has
     folders: Sequence[str] = ()  # where its headers and libraries really lie
     flags: Sequence[str] = ()
+    library_folders: Sequence[str] = ()  # where a program that is linked here finds CUDA's libraries
     keep_archs: bool = False  # the project's own arch flags stand
 
 
@@ -55,11 +56,12 @@ class Project(NamedTuple):
     part: Sequence[int] = ()  # I and N, to compile only share I of N
     largest_first: Sequence[str] = ()  # the files that the parts share out
     weigh_headers: bool = False
+    note_commands: bool = False
     recompile: bool = False  # take nothing from the compiler cache
 
 
 class Pool(NamedTuple):
-    """The cores, and the units of memory, that all compiles on this machine share."""
+    """The cores, and the units of memory, that all compiles on this machine share. 0 is measured anew."""
 
     folder: str
     cores: int
@@ -79,6 +81,7 @@ class Layout:
         self.copier = shims / "copier"
         self.cpuinfo = shims / "cpuinfo"
         self.cmake_gpus = shims / "cmake_gpus.h"
+        self.advice = shims / "advice.json"
         self.scratch = shims / "steps"
         self.asked = shims / "asked"  # a file for each thing that the build script has asked about
         self.calls = shims / "calls"

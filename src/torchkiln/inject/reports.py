@@ -26,6 +26,7 @@ class Call:
     hard_coded: Sequence[str] = ()  # the project's own archs, where they stand
     reads: dict[str, str] = field(default_factory=dict)  # the hash of each file that is not the toolchain's
     signature: str = ""  # of its source, macros and headers
+    command: list[str] = field(default_factory=list)  # only where it is asked for, since it may hold secrets
     failed: bool = False
     said: str = ""
     ended: float = 0

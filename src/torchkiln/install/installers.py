@@ -17,7 +17,7 @@ from torchkiln.model.artifact import Artifact
 from torchkiln.model.requirements import is_torch
 from torchkiln.publish import targets
 from torchkiln.recipes import load
-from torchkiln.toolchain import tools
+from torchkiln.toolchain import layers, tools
 
 NAMES = ("auto", "pip", "uv")
 
@@ -29,6 +29,8 @@ def commands(
     torch: InstalledTorch,
     installer: str,
     needs: Sequence[Artifact] = (),
+    *,
+    is_local_build: bool = False,
 ) -> list[list[str]]:
     """`needs` are wheels under the same root that it requires."""
     # With no label in the version, a pin would admit other builds, and PyPI's.
@@ -40,8 +42,10 @@ def commands(
     else:
         wanted = [_by_url(artifact, root)]
     install = [*install_command(interpreter, installer), *wanted]
+    if settings.offline() or (is_local_build and not layers.index_is_within_reach()):
+        install.append("--no-index")
     # Only a reinstall moves to another build of the same version.
-    alone = [*install, "--no-index", "--no-deps", "--force-reinstall"]
+    alone = [*install, *([] if "--no-index" in install else ["--no-index"]), "--no-deps", "--force-reinstall"]
     if all(map(is_torch, choose.requirements(artifact))):
         return [alone]
     # With its wheels ruled out, the installed torch is the only one that can meet the pin.

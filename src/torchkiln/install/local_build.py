@@ -14,9 +14,7 @@ from torchkiln.model.cell import Cell
 from torchkiln.model.variant import Variant
 from torchkiln.recipes import cells, load
 from torchkiln.recipes.schema import Recipe
-from torchkiln.toolchain import selection
-from torchkiln.toolchain.cuda import resolve
-from torchkiln.upstream import facts
+from torchkiln.toolchain import local, selection
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,8 @@ class LocalBuild:
             lines.append(f"with kernels for arch {archs}{why}")
             compiler = accelerator.source(self.recipe.build.cuda_compilers, self.options.cuda_home)
             tools.insert(1, f"{compiler.kind} {compiler.version}")
+        if self.options.provider.is_local:
+            return [*lines, "use this machine's own compilers; torch stays as it is"]
         return [*lines, f"download what the cache lacks of {', '.join(tools)}; torch stays as it is"]
 
     def run(self, dist: Path) -> tuple[Artifact, tuple[Artifact, ...]]:
@@ -59,7 +59,7 @@ class LocalBuild:
 
 
 def plan(recipe: Recipe, interpreter: Interpreter, variant: Variant | None, options: Options) -> LocalBuild:
-    torch = resolve.resolved(facts.build_in(interpreter, variant), options.cuda_home, announce=False)
+    torch, options = local.settle(interpreter, variant, options, announce=False)
     cell = cells.with_abi(recipe, Cell(recipe.name, torch, interpreter.python))
     listed = [variant for block in recipe.matrix for variant in block.variants or (cell.variant,)]
     if not cell.cuda and listed and all(one.is_cuda for one in listed) and not recipe.source.path:

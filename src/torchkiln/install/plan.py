@@ -38,13 +38,20 @@ class Offer:
     interpreter: interpreter.Interpreter
     machine: choose.InstallTarget
     needs: Sequence[Artifact] = ()  # wheels under the same root that it requires
+    is_local_build: bool = False
 
     def commands(self, installer: str) -> list[list[str]]:
         artifact = self.verdicts[0].artifact
         if not formats.of(artifact.format).PIP_INSTALLS:
             raise request.leave_to_conda(artifact, self.root)
         return installers.commands(
-            artifact, self.root, self.interpreter, self.machine.torch, installer, self.needs
+            artifact,
+            self.root,
+            self.interpreter,
+            self.machine.torch,
+            installer,
+            self.needs,
+            is_local_build=self.is_local_build,
         )
 
 
@@ -65,7 +72,7 @@ def built(wish: Wish, planned: local_build.LocalBuild) -> Iterator[Offer]:
         artifact, needs = planned.run(work / "dist")
         machine = request.look_at(planned.interpreter, [artifact], root)
         verdicts = choose.judge([artifact], machine, SpecifierSet(), wish.variant)
-        yield Offer(verdicts, root, planned.interpreter, machine, needs)
+        yield Offer(verdicts, root, planned.interpreter, machine, needs, is_local_build=True)
 
 
 def _from_index(wish: Wish, root: str) -> Offer | None:

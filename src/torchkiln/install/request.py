@@ -11,6 +11,7 @@ from urllib.parse import quote
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from torchkiln import settings
 from torchkiln.errors import BadInput, Failed, Forbidden, NotFound
 from torchkiln.formats import instructions
 from torchkiln.host import conda_prefix, gpu
@@ -59,6 +60,7 @@ def builds(name: str, root: str, *, may_lack: bool = False) -> list[Artifact]:
 
 def _on_github(address: str) -> list[Artifact]:
     """Read from the branch, since its site may have any address. Each artifact gets its own URL."""
+    settings.require_online(address)
     with targets.opened(address) as target:
         assert isinstance(target, GitHubTarget)
         target.refresh()

@@ -55,6 +55,7 @@ class BuildRecord:
     # Of the files that went in, and that `source_sha256` does not cover, such as a header outside the source.
     other_inputs_sha256: str = field(default="", metadata=_OPTIONAL)
     fast_compile: bool | None = field(default=None, metadata=_OPTIONAL)
+    local: bool = field(default=False, metadata=_OPTIONAL)  # made by the machine's own compilers
 
     @property
     def local_version(self) -> str:

@@ -57,6 +57,8 @@ class Planner:
                 continue
             if (theirs := self._taken_by(artifact, known, listing)) and theirs != artifact.sha256:
                 refusals.append(policy.other_bytes(artifact.file, artifact.sha256, theirs))
+            if artifact.record and artifact.record.local:
+                refusals.append(policy.local(artifact.file))
             if decision.action in ("new", "results"):
                 # The same bytes may have failed under another name.
                 twin = failing.get(artifact.sha256, artifact)

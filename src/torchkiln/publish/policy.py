@@ -29,6 +29,14 @@ def other_bytes(file: str, ours: str, theirs: str) -> Refusal:
     )
 
 
+def local(file: str) -> Refusal:
+    return Refusal(
+        file,
+        "was made by one machine's own compilers, and may not work on another",
+        "make it with `torchkiln build`, which uses the pinned ones",
+    )
+
+
 def too_large(artifact: Artifact, limit: int) -> Refusal:
     return Refusal(
         artifact.file,

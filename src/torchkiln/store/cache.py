@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from torchkiln import report, settings
-from torchkiln.errors import BadInput, disk_full
+from torchkiln.errors import BadInput, Unavailable, disk_full
 from torchkiln.store import atomic, hashing, locks
 
 ENTRIES = "entries"
@@ -30,7 +30,9 @@ _UNSAFE = re.compile(r"""[\s'"`$\\;&|()<>*?#%:,]""")
 
 
 def path_of(kind: str, name: str) -> Path:
-    return settings.cache_dir() / ENTRIES / kind / name
+    """Return the entry's folder: in a read-only cache if that has it whole."""
+    places = [root / ENTRIES / kind / name for root in settings.caches()]
+    return next((folder for folder in places[:-1] if sidecar(folder, "json").exists()), places[-1])
 
 
 def keyed(label: str, inputs: object) -> str:
@@ -55,9 +57,15 @@ def entry(
     """
     folder = path_of(kind, name)
     manifest = sidecar(folder, "json")
-    if folder not in _in_use:
-        _in_use[folder] = locks.acquire(sidecar(folder, "use"), shared=True)
-    if folder in _verified and manifest.exists():
+    if hold(folder) and folder in _verified:
+        return folder
+    if not folder.is_relative_to(settings.cache_dir()):
+        if damaged := _first_damage(folder):
+            raise Unavailable(
+                f"the read-only cache's {kind} {name} is damaged ({damaged})",
+                "have its owner run the same command, or point TORCHKILN_CACHE elsewhere",
+            )
+        _verified.add(folder)
         return folder
     with locks.locked(sidecar(folder, "fill")):
         if manifest.exists() and (damaged := _first_damage(folder)):
@@ -74,9 +82,25 @@ def entry(
             except BaseException:
                 remove_tree(folder)
                 raise
-        manifest.touch()
     _verified.add(folder)
     return folder
+
+
+def hold(folder: Path) -> bool:
+    """Keep `prune` away from an entry while this process lives, and tell whether it is whole."""
+    if folder not in _in_use:
+        _in_use[folder] = locks.acquire(sidecar(folder, "use"), shared=True)
+    with suppress(OSError):
+        os.utime(sidecar(folder, "json"))
+    return sidecar(folder, "json").exists()
+
+
+def in_use() -> list[Path]:
+    return [folder for folder in _in_use if sidecar(folder, "json").exists()]
+
+
+def held_locks() -> list[int]:
+    return list(filter(None, _in_use.values()))
 
 
 def release(folder: Path) -> None:
@@ -105,10 +129,10 @@ def note(fact: object, answer: object = None) -> None:
 
 def recall(fact: object) -> Any:
     """The answer that was noted, however long ago, or None."""
-    try:
-        return json.loads(_note_path(fact).read_bytes())
-    except (OSError, ValueError):
-        return None
+    for root in reversed(settings.caches()):
+        with suppress(OSError, ValueError):
+            return json.loads((root / "notes" / _note_path(fact).name).read_bytes())
+    return None
 
 
 def noted(fact: object, *, within: float = 3600) -> bool:

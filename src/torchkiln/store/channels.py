@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import rattler
 
 from torchkiln import settings
-from torchkiln.errors import Unavailable
+from torchkiln.errors import Offline, Unavailable
 from torchkiln.store import download, failures
 
 _T = TypeVar("_T")
@@ -19,6 +19,9 @@ def gateway() -> Any:
 
 def run_rattler(what: str, call: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
     """`what` opens the message of a failure."""
+
+    if settings.offline():
+        raise Offline(f"{what}: nothing may be fetched", Offline.FIX)
 
     def attempt() -> _T:
         try:

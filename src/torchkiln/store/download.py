@@ -17,6 +17,7 @@ _T = TypeVar("_T")
 # A CDN says 403 when it throttles, and S3 when a file is missing.
 _ATTEMPTS: dict[type[Unavailable], int] = {Interrupted: 6, Unreachable: 3, Forbidden: 3, Stalled: 2}
 _LONGEST_PAUSE = 60
+_PROBE_SECONDS = 10
 _PAGE_LIMIT = 256 << 20
 
 
@@ -100,7 +101,21 @@ def is_blocked(url: str, error: Unreachable) -> bool:
 
 
 def was_blocked(url: str) -> bool:
-    return not settings.must_answer(url) and cache.noted(_blocked(url), within=900)
+    return settings.offline() or (not settings.must_answer(url) and cache.noted(_blocked(url), within=900))
+
+
+def is_within_reach(url: str) -> bool:
+    """Tell whether the host answers at all. It is asked once, and for a few seconds."""
+    return url.startswith(("file:", "/")) or (not settings.offline() and _answers(url))
+
+
+@functools.cache
+def _answers(url: str) -> bool:
+    try:
+        with _opened(url, {"Range": "bytes=0-0"}, _PROBE_SECONDS, decode=False):
+            return True
+    except Unavailable as error:
+        return not isinstance(error, Unreachable | Stalled)
 
 
 def retried(attempt: Callable[[], _T]) -> _T:

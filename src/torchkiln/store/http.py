@@ -86,6 +86,7 @@ def _request(url: str, headers: Mapping[str, str], timeout: float) -> requests.R
 
 
 def _through_session(method: str, url: str, **options: Any) -> requests.Response:
+    settings.require_online(url)
     pip, system = mirrors.pip_mirrors(), ssl.get_default_verify_paths()
     return _session(pip).request(
         method,

@@ -11,7 +11,9 @@ def acquire(path: Path, *, shared: bool = False, wait: bool = True) -> int | Non
     import fcntl  # Windows lacks it, and can still run the commands that only read.
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o666)
+    descriptor = os.open(
+        path, os.O_RDONLY if path.is_dir() or (shared and path.exists()) else os.O_RDWR | os.O_CREAT, 0o666
+    )
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
     except BlockingIOError:

@@ -13,7 +13,7 @@ from torchkiln.store import cache, locks
 # uv's, rattler's and conda's own caches. Entries are hard links into them, and outlive them.
 _DOWNLOADS = ("uv", "conda-packages", "conda-pkgs", "repodata")
 # Only what torchkiln made is listed, in case TORCHKILN_CACHE names a folder with other things in it.
-_SHARED = (*_DOWNLOADS, "ccache", "develop", "logs", "notes")
+_SHARED = (*_DOWNLOADS, "ccache", "compiled", "develop", "logs", "notes")
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from torchkiln.testing import conda_environment
 from torchkiln.testing.job import TestJob
 from torchkiln.testing.packing import Packer
 from torchkiln.testing.run_report import RunReport
+from torchkiln.toolchain import layers
 from torchkiln.toolchain.cuda import driver_stub
 from torchkiln.toolchain.environments import TestEnvironment, test_environment
 
@@ -85,7 +86,10 @@ def _for_wheel(job: TestJob, folder: Path) -> TestEnvironment:
                 f"{job.file.name} requires {pin}, which rules out torch {environment.torch}",
                 "build it again with torchkiln, which pins the torch release of the label",
             )
-    return replace(environment, variables=environment.variables | _stub_driver(job, folder))
+    if not environment.has_pip:
+        layers.run_uv(["pip", "install", "--python", environment.python, "--no-deps", "--no-cache", job.file])
+    variables = environment.variables | _stub_driver(job, folder)
+    return replace(environment, variables=variables, has_artifact=not environment.has_pip)
 
 
 def _stub_driver(job: TestJob, folder: Path) -> dict[str, str]:

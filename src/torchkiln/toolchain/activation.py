@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from torchkiln import inject, process, report, settings
-from torchkiln.host import resources
+from torchkiln.inject import resources
 from torchkiln.inject.compiler import pool
 from torchkiln.inject.config import Config
 
@@ -19,7 +19,7 @@ CHOOSE_TOOLS = re.compile(
     r"CC|CXX|CPP|GCC|GXX|AR|AS|LD|LD(CXX)?SHARED|RANLIB|STRIP|GCC_EXEC_PREFIX|COMPILER_PATH|NVCC_CCBIN"
     r"|PYTORCH_NVCC|CUDA(CXX|HOSTCXX|ARCHS|Toolkit_ROOT|_HOME|_PATH|_ROOT|_BIN_PATH|_TOOLKIT_ROOT(_DIR)?)"
 )
-_LISTS = re.compile(r"PATH|CMAKE_(PREFIX|LIBRARY|INCLUDE)_PATH|PKG_CONFIG_PATH|LD_LIBRARY_PATH")
+_LISTS = re.compile(r"(PYTHON)?PATH|CMAKE_(PREFIX|LIBRARY|INCLUDE)_PATH|PKG_CONFIG_PATH|LD_LIBRARY_PATH")
 CODE = Path(inject.__file__).parent
 INSTALL_HOOKS = "import _torchkiln.hooks; _torchkiln.hooks.install()"
 
@@ -29,6 +29,7 @@ class Environment:
     config: Config
     variables: dict[str, str]
     python: Path  # runs the wrappers
+    is_local: bool = False  # its compilers are the machine's own, as the shell chose them
 
     def run(
         self, arguments: process.Arguments, *, cwd: Path | None = None, log: Path | None = None
@@ -46,14 +47,19 @@ class Environment:
 
     def inheriting(self, shell: Mapping[str, str]) -> "Environment":
         """Add a shell's variables. Its search paths come after ours, and it does not choose the tools."""
-        if replaced := sorted(filter(CHOOSE_TOOLS.fullmatch, shell)):
+        replaced = sorted(filter(CHOOSE_TOOLS.fullmatch, shell))
+        if self.is_local:
+            replaced = [name for name in replaced if name not in ("GCC_EXEC_PREFIX", "COMPILER_PATH")]
+        elif replaced:
             report.info(f"the compilers that fit torch are used, whatever {', '.join(replaced)} may name")
         ours = self.variables
         return self.setting(
             {
-                name: f"{ours[name]}:{value}" if name in ours and _LISTS.fullmatch(name) else value
+                name: ":".join(dict.fromkeys(f"{ours[name]}:{value}".split(":")))
+                if name in ours and value and _LISTS.fullmatch(name)
+                else value
                 for name, value in shell.items()
-                if name not in replaced
+                if name not in replaced and (value or name not in ours)
             }
         )
 
@@ -67,6 +73,7 @@ class Environment:
 def copy_code(folder: Path) -> None:
     """Put `inject` where another Python can import it, and run it as a program."""
     shutil.copytree(CODE, folder / "_torchkiln", ignore=shutil.ignore_patterns("__pycache__", "scripts"))
+    shutil.copy(CODE / "scripts/sitecustomize.py", folder)
     (folder / "__main__.py").write_text("import _torchkiln.__main__\n")
 
 

@@ -118,6 +118,7 @@ def _cached(
             place(packages, folder)
 
     def fill(folder: Path) -> None:
+        settings.require_online(request.label)
         locked = lockfile.locked(request.lock_key)
         packages = locked or solve(request)
         try:

@@ -229,6 +229,7 @@ def _variables(cell: Cell, folder: Path, path: str) -> dict[str, str]:
         "PYTHONHASHSEED": "0",
         "PYTHONNOUSERSITE": "1",
         "PYTHONUNBUFFERED": "1",
+        "CONDA_OFFLINE": str(settings.offline()),
         "CONDARC": str(folder / "condarc"),
         # Building and importing need no driver, so the solver is told of one that suits the cell.
         "CONDA_OVERRIDE_CUDA": cell.cuda.version if cell.cuda else "",

@@ -8,17 +8,20 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from torchkiln import report, settings
+from torchkiln.errors import Failed, Unavailable
 from torchkiln.formats import torches
 from torchkiln.model import platforms
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.cell import Cell
 from torchkiln.model.requirements import applies, name_of, parse
 from torchkiln.model.versions import is_public, numbers
-from torchkiln.store import download, package_pages
+from torchkiln.store import cache, download, package_pages
 from torchkiln.toolchain import emulation, extensions, layers, nvidia_wheels, torch
 
 # Where torch's own layer has one of these, a second copy would cost gigabytes, and hide torch's.
 _FROM_TORCH = re.compile(r"(torch|nvidia-.*|cuda-(toolkit|bindings|pathfinder))")
+# torchkiln asks for these itself, and can do without them.
+_RARELY_NEEDED = ("pip", "wheel", "packaging")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class TestEnvironment:
     variables: dict[str, str]  # the whole environment of the tests
     torch: str = ""
     has_artifact: bool = False  # False leaves it to the runner, which installs with pip
+    has_pip: bool = True
 
 
 def test_environment(
@@ -39,12 +43,11 @@ def test_environment(
     choice = torch.choose(cell.torch, cell.python, sibling=True)
     torch_layer = torch.fetch(choice)
     tools = requirements_layer(choice, ["pip", *requires], wheels)
+    interpreter = _python(choice, cell.platform)
     if own := choice.build.environment:
         # Its own packages come first, since they may be built for its torch alone.
-        interpreter = layers.Python(cell.python, torch_layer.folder, (), own.python.resolve())
         sites = [*own.site_packages, tools.site_packages]
     else:
-        interpreter = layers.python(cell.python, cell.platform)
         sites = [tools.site_packages, torch_layer.site_packages]
     python = layers.new_environment(interpreter, folder, sites)
     if cell.platform.is_foreign:
@@ -55,6 +58,7 @@ def test_environment(
         layers.run_uv(["pip", "install", "--python", python, "--no-deps", "--no-cache", *files])
     if nvidia_wheels.among([*requires, *(line for one in wheels for line in one.requires)]):
         nvidia_wheels.link_libraries(interpreter.site_packages(folder), sites)
+    has_pip = any((site / "pip").is_dir() for site in sites)
     variables = {
         "PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin",
         "HOME": str(folder),
@@ -64,7 +68,7 @@ def test_environment(
         "PYTHONNOUSERSITE": "1",
         **settings.gpu_environment(),
     }
-    return TestEnvironment(python, variables, choice.version)
+    return TestEnvironment(python, variables, choice.version, has_pip=has_pip)
 
 
 def requirements_layer(
@@ -81,7 +85,7 @@ def requirements_layer(
     ]
     wanted = sorted({line for line in lines if name_of(line) not in ("torch", *built)})
     names = {name_of(line) for line in wanted}
-    interpreter = layers.python(choice.python)
+    interpreter = _python(choice)
     # Many a setup.py still imports pkg_resources, which setuptools 82 dropped.
     caps = [*torch.compatible_releases(choice.build.version), "setuptools<82"]
     constraints = [cap for cap in caps if not _outgrown(cap, wanted)]
@@ -97,11 +101,16 @@ def requirements_layer(
         common = ["--python", str(folder), "--build-constraints", str(folder / "builds.txt")]
         common += layers.options_for(platform)
         needed = [line for line in wanted if not _comes_with_torch(line, choice)]
-        with report.step(f"fetch {', '.join(sorted(names))}"), extensions.never_compiled():
+        with (
+            report.step(f"{'look for' if is_cut_off else 'fetch'} {', '.join(sorted(names))}"),
+            extensions.never_compiled(),
+        ):
             options = [*common, "--no-header", "--no-annotate", "-c", str(folder / "constraints.txt")]
             options += ["--excludes", str(folder / "excludes.txt")]
-            pins = _solve(needed, options)
-            if "torch" in pins:
+            pins = _solve_without_index(needed, options, choice) if is_cut_off else _solve(needed, options)
+            if "torch" in pins and is_cut_off:
+                pins = {name: line for name, line in pins.items() if not _FROM_TORCH.fullmatch(name)}
+            elif "torch" in pins:
                 # Again without torch, to learn what the others need for themselves.
                 (folder / "constraints.txt").write_text("\n".join(pins.values()))
                 (folder / "excludes.txt").write_text("\n".join(["torch", *built]))
@@ -112,18 +121,56 @@ def requirements_layer(
                 pins[name] = _beside_torch(name, pins[name], choice)
             files = [one.local_file.resolve().as_uri() for one in wheels if one.local_file]
             layers.run_uv(
-                ["pip", "install", *common, "--no-deps", "-r", "-"], stdin="\n".join([*pins.values(), *files])
+                ["pip", "install", *common, "--no-deps", "-r", "-"],
+                stdin="\n".join([*pins.values(), *files]),
+                offline=is_cut_off,
             )
         extensions.refuse_misfits(interpreter.site_packages(folder), choice, but=built)
 
     origin = [choice.version, *([torches.COMPANIONS] if choice.local_version else [])]
-    name = layers.layer_name(
-        "requires",
-        choice.python,
-        [constraints, wanted, *origin, *sorted(one.sha256 for one in wheels)],
-        platform,
-    )
+    inputs: list[object] = [constraints, wanted, *origin, *sorted(one.sha256 for one in wheels)]
+    if own := choice.build.environment:
+        inputs.append(str(interpreter.executable))
+    name = layers.layer_name("requires", choice.python, inputs, platform)
+    is_cut_off = bool(own and not cache.holds("packages", name) and not layers.index_is_within_reach())
+    if is_cut_off:
+        name = cache.keyed(name, _lacking(wanted, choice))
     return layers.layer("packages", name, interpreter, install)
+
+
+def _python(choice: torch.TorchChoice, platform: platforms.Platform | None = None) -> layers.Python:
+    if own := choice.build.environment:
+        return layers.Python(choice.python, own.python.parents[1], (), own.python.resolve())
+    return layers.python(choice.python, platform)
+
+
+def _lacking(wanted: Sequence[str], choice: torch.TorchChoice) -> list[str]:
+    """Return the requirements that the user's own environment does not meet."""
+    assert choice.build.environment
+    versions: dict[str, str] = {}
+    for site in reversed(choice.build.environment.site_packages):
+        versions |= layers.Layer(site, site).versions()
+    applying = (line for line in wanted if applies(parse(line), choice.python))
+    return [
+        line
+        for line in applying
+        if name_of(line) not in versions
+        or not parse(line).specifier.contains(versions[name_of(line)], prereleases=True)
+    ]
+
+
+def _solve_without_index(
+    wanted: Sequence[str], options: Sequence[str], choice: torch.TorchChoice
+) -> dict[str, str]:
+    """Count on the environment's own packages, as pip does with no isolation, and then on local files."""
+    pins: dict[str, str] = {}
+    for line in _lacking(wanted, choice):
+        try:
+            pins |= _solve([line], options, offline=True)
+        except (Failed, Unavailable):
+            if name_of(line) not in _RARELY_NEEDED:
+                report.warn(f"the package index is out of reach, and the environment lacks {line}")
+    return pins
 
 
 def _comes_with_torch(line: str, choice: torch.TorchChoice) -> bool:
@@ -156,8 +203,10 @@ def _beside_torch(name: str, pin: str, choice: torch.TorchChoice) -> str:
     return pin
 
 
-def _solve(wanted: Sequence[str], options: Sequence[str]) -> dict[str, str]:
-    solved = layers.run_uv(["pip", "compile", *options, "-"], stdin="\n".join(wanted)).splitlines()
+def _solve(wanted: Sequence[str], options: Sequence[str], *, offline: bool = False) -> dict[str, str]:
+    solved = layers.run_uv(
+        ["pip", "compile", *options, "-"], stdin="\n".join(wanted), offline=offline
+    ).splitlines()
     return {name_of(line): line for line in solved if line.strip()}
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchkiln import process, report, settings
-from torchkiln.errors import Failed
+from torchkiln.errors import Failed, Offline
 from torchkiln.model import platforms
 from torchkiln.model.platforms import Platform
 from torchkiln.model.records import Substitution
@@ -57,6 +57,15 @@ def python_request(version: str, platform: Platform | None = None) -> conda.Requ
 def python(version: str, platform: Platform | None = None) -> Python:
     prefix = conda.prefix(python_request(version, platform))
     return Python(version, prefix.path, prefix.substitutions)
+
+
+def index_is_within_reach() -> bool:
+    pip = mirrors.pip_mirrors()
+    return any(
+        download.is_within_reach(f"{index}/pip/")
+        for index in (pip.index_url, *pip.extra_index_urls)
+        if index.startswith("http")
+    )
 
 
 def layer_name(label: str, version: str, inputs: object, platform: Platform | None = None) -> str:
@@ -117,15 +126,18 @@ def new_environment(interpreter: Python, folder: Path, sees: Sequence[Path] = ()
     return folder / "bin" / "python"
 
 
-def run_uv(arguments: Sequence[str | Path], *, stdin: str = "", find_links: str | None = None) -> str:
+def run_uv(
+    arguments: Sequence[str | Path], *, stdin: str = "", find_links: str | None = None, offline: bool = False
+) -> str:
     """Run uv against pip's configured indexes. URLs go by environment, since they may hold passwords."""
-    pip = mirrors.pip_mirrors()
+    pip, offline = mirrors.pip_mirrors(), offline or settings.offline()
     links = [link for link in pip.find_links if "://" in link or Path(link).exists()]
     variables = {
         "PATH": "/usr/bin:/bin",
         "HOME": str(Path.home()),
         "UV_CACHE_DIR": str(settings.cache_dir() / UV_CACHE),
         "UV_NO_CONFIG": "1",
+        "UV_OFFLINE": "1" if offline else "",
         "UV_PYTHON_DOWNLOADS": "never",
         "UV_SYSTEM_CERTS": "1",
         "UV_HTTP_TIMEOUT": "180",
@@ -152,6 +164,8 @@ def run_uv(arguments: Sequence[str | Path], *, stdin: str = "", find_links: str 
         if done.status == 0:
             return done.stdout
         message = f"cannot install Python packages:\n{done.tail(8)}"
+        if offline and "network" in done.output.lower():
+            raise Offline(message, Offline.FIX)
         # A failed build's own output pushes its name out of the last lines.
         if (subject := re.search(r"Failed to (download and )?build\s+`.*?`", done.output)) and subject[
             0

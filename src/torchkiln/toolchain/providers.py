@@ -26,6 +26,10 @@ class BuildTools:
 class Provider(Protocol):
     """Supplies all that host code needs."""
 
+    @property
+    def is_local(self) -> bool:
+        """Whether what it builds is tied to this machine, and so must not be published."""
+
     def python(self, version: str) -> layers.Python:
         """Return a Python that has its headers."""
 
@@ -34,8 +38,11 @@ class Provider(Protocol):
     def build_tools(self, python: str) -> BuildTools: ...
 
 
+@dataclass(frozen=True)
 class Fetched:
     """The pinned packages of conda-forge, in the cache."""
+
+    is_local = False
 
     def python(self, version: str) -> layers.Python:
         return layers.python(version)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from torchkiln import report, settings
-from torchkiln.host import gpu, resources
-from torchkiln.inject import config
+from torchkiln import settings
+from torchkiln.host import gpu
+from torchkiln.inject import config, resources
 from torchkiln.inject.compiler.pool import MEMORY_UNIT
 from torchkiln.model import archs as arch_lists, platforms
 from torchkiln.model.records import Substitution
@@ -19,10 +19,8 @@ from torchkiln.toolchain import activation, compilers, layers, providers, torch
 from torchkiln.toolchain.activation import Environment
 from torchkiln.toolchain.cuda import Cuda
 
-_BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
 _TORCH_HEADERS = ("ATen", "c10", "caffe2", "pybind11", "torch")
-# With no GPU to ask, one arch that nearly every variant has still proves that the kernels compile.
-GPU_IF_NONE = "8.0"
+NO_GPU = "no GPU here, so kernels are compiled for arch {}; --cuda-arch names another"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +31,8 @@ class ToolchainOptions:
     env: dict[str, str] = field(default_factory=dict)
     cuda_home: Path | None = None
     fast_compile: bool = True
+    origin: str | None = None  # as --toolchain says
+    provider: providers.Provider = field(default_factory=providers.Fetched)  # what `origin` came to
 
 
 @dataclass(frozen=True)
@@ -90,29 +90,34 @@ class Toolchain:
         tools, layout, root = self.tools, config.Layout(folder), settings.cache_dir()
         site, gcc = torch_site or torch.fetch(self.torch).site_packages, tools.gcc
         reports = (layout.asked, layout.calls, layout.compiles, layout.linked)
-        for made in (root / "jobs", layout.wrappers, layout.tools, layout.scratch, *reports):
+        for made in (layout.wrappers, layout.tools, layout.scratch, *reports):
             made.mkdir(parents=True, exist_ok=True)
         activation.copy_code(layout.code)
         activation.write_script(layout.copier, 'exec cp "$STEP.zip" "$STEP.o"')
-        for program in _BINUTILS:
-            (layout.tools / program).symlink_to(gcc.program(program))
+        for name in compilers.BINUTILS:
+            (layout.tools / name).symlink_to(gcc.programs[name])
         activation.link_all(layout.tools, tools.build_tools.programs)
         cores, memory = settings.max_jobs() or resources.cores(), resources.free_memory() // MEMORY_UNIT
         facts = config.Config(
             work=str(folder),
             cache=str(root),
-            programs={name: str(gcc.program(name)) for name in ("gcc", "g++")},
-            identity=f"{gcc.prefix.name} {gcc.version} {hashing.tree_sha256(activation.CODE / 'compiler')}",
-            toolchain=[str(root), str(site)],
+            programs={name: str(gcc.programs[name]) for name in ("gcc", "g++")},
+            identity=f"{gcc.identity} {gcc.version} {hashing.tree_sha256(activation.CODE / 'compiler')}",
+            toolchain=[str(one) for one in (*settings.caches(), site, *gcc.folders)],
             torch_headers=[str(site / "torch/include" / name) for name in _TORCH_HEADERS],
             pool=config.Pool(str(root / "jobs"), cores, max(1, memory)),
             ccache=str(tools.build_tools.ccache or ""),
             # The last map that matches wins.
-            flags=[f"-ffile-prefix-map={root}=/torchkiln", f"-ffile-prefix-map={folder}=/build"],
-            link_flags=[f"-L{gcc.prefix / compilers.OLD_RUNTIME}", "-Wl,--exclude-libs,libstdc++.a"],
+            flags=[
+                *(f"-ffile-prefix-map={one}=/torchkiln" for one in settings.caches()),
+                f"-ffile-prefix-map={folder}=/build",
+            ],
+            link_flags=gcc.link_flags,
         )
         facts.write()
-        environment = Environment(facts, self._variables(layout, site), tools.python.executable)
+        environment = Environment(
+            facts, self._variables(layout, site), tools.python.executable, self.provider.is_local
+        )
         for name, program in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
             environment.write_wrapper(layout.wrappers / name, program)
         gpus = accelerator(self.wanted)
@@ -123,7 +128,6 @@ class Toolchain:
         )
 
     def _variables(self, layout: config.Layout, torch_site: Path) -> dict[str, str]:
-        remote = settings.get("TORCHKILN_CCACHE_REMOTE")
         return {
             "PATH": f"{layout.wrappers}:{layout.tools}",
             "CC": str(layout.wrappers / "gcc"),
@@ -132,12 +136,9 @@ class Toolchain:
             "LDSHARED": f"{layout.wrappers / 'gcc'} -shared",
             "LDCXXSHARED": f"{layout.wrappers / 'g++'} -shared",
             "AR": str(layout.tools / "ar"),
-            **dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(activation.max_jobs())),
             "CMAKE_PREFIX_PATH": str(torch_site / "torch/share/cmake"),
             "TORCHKILN_BUILD_VARIANT": str(self.wanted.variant),
             config.VARIABLE: str(layout.config),
-            "CCACHE_DIR": str(settings.cache_dir() / "ccache"),
-            **({"CCACHE_REMOTE_STORAGE": remote, "CCACHE_RESHARE": "1"} if remote else {}),
         }
 
 
@@ -149,6 +150,7 @@ def choose(
     cuda_compilers: Sequence[str] = ("nvcc",),
     sibling_torch: bool = False,
     cuda_home: Path | None = None,
+    provider: providers.Provider | None = None,
 ) -> Toolchain:
     """With no archs, it compiles for those of the torch."""
     platforms.require_buildable(wanted.platform)
@@ -158,21 +160,38 @@ def choose(
         archs, device = gpus.archs(archs), gpus.source(cuda_compilers, cuda_home)
         gcc = min(gcc, gpus.newest_gcc(device) or gcc)
     chosen = torch.choose(wanted, python, sibling=sibling_torch)
-    return Toolchain(wanted, chosen, tuple(archs) if gpus else (), gcc, device, providers.Fetched())
+    return Toolchain(
+        wanted, chosen, tuple(archs) if gpus else (), gcc, device, provider or providers.Fetched()
+    )
 
 
 def accelerator(build: TorchBuild) -> providers.Accelerator | None:
     return Cuda(build, build.cuda) if build.cuda else None
 
 
-def local_archs(build: TorchBuild, options: ToolchainOptions, *, if_no_gpu: str = "") -> tuple[str, ...]:
+def local_archs(build: TorchBuild, options: ToolchainOptions) -> tuple[str, ...]:
     """Choose archs for this machine: by the command line, else `TORCH_CUDA_ARCH_LIST`, else its GPUs."""
     if not (gpus := accelerator(build)) or options.cuda_archs:
         return options.cuda_archs
     if text := options.env.get("TORCH_CUDA_ARCH_LIST") or settings.get("TORCH_CUDA_ARCH_LIST"):
         return arch_lists.parse(text)
     present = [device.arch for device in gpu.gpus()]
-    if not present and if_no_gpu:
-        report.info("no GPU here, so the kernels are compiled for one arch; --cuda-arch names another")
-        present = [if_no_gpu]
     return gpus.archs_for_gpus(present) if present else ()
+
+
+def archs_without_a_gpu(build: TorchBuild) -> tuple[str, ...]:
+    """Return one arch that nearly every variant has and every kernel suits, with PTX for later GPUs."""
+    gpus = accelerator(build)
+    return arch_lists.with_ptx(gpus.archs_for_gpus(["8.0"])) if gpus else ()
+
+
+def gpus_of(archs: Sequence[str]) -> list[str]:
+    """Turn `("8.0", "9.0", "9.0a+PTX")` into `["8.0", "9.0"]`."""
+    return list(dict.fromkeys(arch_lists.bare(arch).rstrip("af") for arch in archs))
+
+
+def gpu_to_tell_of(archs: Sequence[str]) -> str:
+    """Return the arch that a user's build script hears of. None is named if the real GPU has just that."""
+    wanted = gpus_of(archs)
+    is_real = len(wanted) == 1 and {one.arch for one in gpu.gpus()} == {*wanted}
+    return wanted[-1] if wanted and not is_real else ""

@@ -126,6 +126,8 @@ def build_in(target: Interpreter, variant: Variant | None) -> TorchBuild:
     if table.find(listed.version, variant, platform=listed.platform):
         # The same compiler and archs as any other build against this release.
         found = replace(found, gcc=listed.gcc, archs=listed.archs)
+        if numbers(found.glibc) < numbers(listed.glibc) <= numbers(target.glibc or "0"):
+            found = replace(found, glibc=listed.glibc)
     folders = tuple(dict.fromkeys([torch.folder.parent, *target.site_packages]))
     return replace(
         found, environment=TorchEnvironment(target.executable, folders, target.library_path, torch.variant)

@@ -47,7 +47,8 @@ def ccache_hits(done):
 
 def other_torchkiln(folder):
     shutil.copytree(Path(package.__file__).parent, folder / "code/torchkiln")
-    append(folder / "code/torchkiln/inject/guard.py", "    # another release\n    del spec\n")
+    guard = folder / "code/torchkiln/inject/guard.py"
+    guard.write_text(guard.read_text().replace("Added by torchkiln", "Added by another torchkiln"))
     return {"PYTHONPATH": folder / "code"}
 
 

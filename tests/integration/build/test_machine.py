@@ -34,7 +34,7 @@ def nvcc_project(folder, script, files=None):
 
 def uses_avx(folder):
     (folder / "library").write_bytes(member(only_wheel(folder / "dist"), ".so"))
-    objdump = compilers.gcc(9, "2.17", platforms.host()).program("objdump")
+    objdump = compilers.gcc(9, "2.17", platforms.host()).programs["objdump"]
     return bool(
         re.search(r"\tv(fm)?add", subprocess.check_output([objdump, "-d", folder / "library"], text=True))
     )

@@ -1,6 +1,6 @@
 import pytest
 
-from torchkiln.host import resources
+from torchkiln.inject import resources
 
 
 @pytest.mark.parametrize(

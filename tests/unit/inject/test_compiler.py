@@ -9,8 +9,7 @@ from support.cells import cuda_of
 from support.files import write_files
 from support.toolchains import config_in
 from torchkiln.build.backends.progress import Progress
-from torchkiln.host import resources
-from torchkiln.inject import reports
+from torchkiln.inject import reports, resources
 from torchkiln.inject.compiler import archs, flags, pool
 from torchkiln.inject.compiler.toolkits import Toolkits
 from torchkiln.inject.config import Cpu, Cuda, Pool, Project

@@ -54,7 +54,7 @@ class WheelBuild:
             requires=self.backend.requires | {f"conda-forge::{one.name}": one.version for one in packages},
             substitutions=self.toolchain.substitutions + tools.substitutions,
             site_packages=(torch.fetch(self.toolchain.torch).site_packages,),
-            strip=tools.gcc.program("strip"),
+            strip=tools.gcc.programs["strip"],
             observed=observed.collect(self.backend.job, self.backend.environment.config),
             from_conda=self.from_conda,
         )

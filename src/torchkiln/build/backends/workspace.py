@@ -8,14 +8,15 @@ from pathlib import Path
 
 from torchkiln import report, settings
 from torchkiln.archives.writer import OLDEST_TIME
-from torchkiln.build.job import Job, gpus_of
-from torchkiln.host import gpu, resources
-from torchkiln.inject import config
+from torchkiln.build.job import Job
+from torchkiln.inject import config, resources
+from torchkiln.inject.compiler import stores
 from torchkiln.model import cpu, platforms
 from torchkiln.toolchain import conda_requires
-from torchkiln.toolchain.activation import CHOOSE_TOOLS, Environment, link_all
+from torchkiln.toolchain.activation import CHOOSE_TOOLS, Environment, link_all, max_jobs
 from torchkiln.toolchain.conda_requires import CondaRequirements
 from torchkiln.toolchain.cuda import home
+from torchkiln.toolchain.selection import gpu_to_tell_of
 
 HOST_TOOLS_HIDDEN = re.compile(
     r"(.*-)?(cc|c\+\+|cpp|gcc|g\+\+|clang\+*|gfortran|ccache|hipcc|cmake|pip|python|pkg-config)[-\d.]*|nv.*|ptxas"
@@ -68,7 +69,10 @@ def prepare(
     link_all(layout.tools, _host_programs(job))
     for folder in ("home", "tmp"):
         (work / folder).mkdir(exist_ok=True)
+    remote = settings.get("TORCHKILN_CCACHE_REMOTE")
     variables = {
+        **dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(max_jobs())),
+        **stores.ccache_variables(environment.config.cache, None if settings.offline() else remote),
         "HOME": str(work / "home"),
         "TMPDIR": str(work / "tmp"),
         "LANG": "C.UTF-8",
@@ -125,7 +129,7 @@ def _describe_machine(job: Job, environment: Environment) -> Environment:
     environment = environment.configured(
         cpu=config.Cpu(baseline, platform.machine, vendor, features, cpu.compiler_flags(baseline))
     )
-    if job.options.as_is and len(gpus_of(job.archs)) == 1 and {one.arch for one in gpu.gpus()} == {job.gpu}:
+    if job.options.as_is and job.archs and not gpu_to_tell_of(job.archs):
         link_all(layout.wrappers, map(Path, filter(None, [shutil.which("nvidia-smi")])))
         return environment.setting(settings.gpu_environment())
     if job.gpu:
@@ -157,9 +161,12 @@ def _add_conda_packages(
 
 
 def _host_programs(job: Job) -> Iterator[Path]:
-    """Yield the host's ordinary programs, without its compilers."""
+    """Yield the host's ordinary programs, without its compilers unless those are the toolchain."""
+    is_local = job.options.provider.is_local
     for folder in [*filter(os.path.isabs, job.shell.get("PATH", "").split(":")), "/usr/bin", "/bin"]:
-        yield from (path for path in Path(folder).glob("*") if not HOST_TOOLS_HIDDEN.fullmatch(path.name))
+        yield from (
+            path for path in Path(folder).glob("*") if is_local or not HOST_TOOLS_HIDDEN.fullmatch(path.name)
+        )
 
 
 def _largest_first(source: Path) -> list[str]:

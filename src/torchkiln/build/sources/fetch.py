@@ -38,7 +38,8 @@ def fetch(recipe: Recipe) -> Path:
 
 
 def _require_reachable(address: str) -> None:
-    host = _host(address)
+    if host := _host(address):
+        settings.require_online(address)
     if host in (None, "localhost", "127.0.0.1", "::1") or not settings.registries_only():
         return
     if host not in map(_host, package_pages.configured("pip")):

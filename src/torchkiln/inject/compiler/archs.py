@@ -25,6 +25,8 @@ def with_archs(arguments: list[str], cuda: Cuda, detected: str | None) -> NvccCa
     """Rewrite nvcc's arch flags. `detected` is the GPU that the build script was told of, if it asked."""
     ours = list(cuda.archs)
     given = values(arguments, _OPTIONS)
+    if not given and not _ONE_IMAGE.isdisjoint(arguments):
+        return NvccCall([*arguments, f"-arch=sm_{_number(ours[0])}"])
     if not given:  # torch drops its own when any flag has "arch" in it
         return NvccCall(arguments + _gencode_flags(ours))
     rest = without(arguments, _OPTIONS)

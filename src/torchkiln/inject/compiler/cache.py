@@ -1,21 +1,21 @@
-"""Keep the results of compiles and of their steps in ccache, and so in its remote storage too.
-
-ccache only stores them. To it, each is the compile of a file that holds a key, by a compiler that copies.
-"""
+"""Keep the results of compiles and of their steps, under a hash of all that decides them."""
 
 from __future__ import annotations
 
 import fcntl
 import hashlib
+import io
 import json
 import os
 import re
-import subprocess
 import zipfile
+import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from ..config import Config
+from . import stores
 
 _COMPILER_VARIABLE = re.compile(r"NVCC_|CUDAFE_|PTXAS_|OPENCC_|CICC_|GCC_|COMPILER_PATH$|CCACHE_NAMESPACE$")
 _LINE_MARKER = re.compile(r'\n(# \d+ ")([^\n]*)')
@@ -25,6 +25,7 @@ _BUILD_TOOLS_FOLDER = re.compile(r"(?<=/build/tmp/tmp)\w{8}")
 class Cache:
     def __init__(self, config: Config, kind: str, scratch: Path) -> None:
         self._config, self._scratch = config, scratch
+        self._store = stores.Ccache(config, scratch) if config.ccache else stores.Files(config)
         # All that CUDA means to gcc shows in the text, so variants share its objects.
         self._nvcc = config.cuda.identity if kind == "nvcc" else ""
 
@@ -53,16 +54,18 @@ class Cache:
         return hashlib.sha256(_LINE_MARKER.sub(marker, "\n" + text).encode("latin-1")).hexdigest()
 
     def get(self, key: str) -> dict[str, bytes] | None:
-        if self._config.project.recompile or not self._call(key):
-            return None
-        with zipfile.ZipFile(self._scratch / f"{key}.o") as archive:
+        content = None if self._config.project.recompile else self._store.get(key)
+        with suppress(zipfile.BadZipFile, zlib.error), zipfile.ZipFile(io.BytesIO(content or b"")) as archive:
             return {name: archive.read(name) for name in archive.namelist()}
+        return None
 
     def put(self, key: str, files: dict[str, bytes]) -> None:
-        with zipfile.ZipFile(self._scratch / f"{key}.zip", "w") as archive:
+        # ccache compresses by itself.
+        packed, method = io.BytesIO(), zipfile.ZIP_STORED if self._config.ccache else zipfile.ZIP_DEFLATED
+        with zipfile.ZipFile(packed, "w") as archive:
             for name, content in files.items():
-                archive.writestr(zipfile.ZipInfo(name), content)
-        self._call(key, CCACHE_RECACHE="1")
+                archive.writestr(zipfile.ZipInfo(name), content, method, compresslevel=1)
+        self._store.put(key, packed.getvalue())
 
     def wait_for_twin(self, key: str) -> IO[str]:
         """Wait for a build that is compiling the same text, since all that start together would miss."""
@@ -70,13 +73,3 @@ class Cache:
         turn = Path(self._config.pool.folder, f"twin{key[:3]}").open("a")  # noqa: SIM115
         fcntl.flock(turn, fcntl.LOCK_EX)
         return turn
-
-    def _call(self, key: str, **settings: str) -> bool:
-        if not self._config.ccache:
-            return False
-        (self._scratch / f"{key}.i").write_text(f"step {key}\n")
-        command = [self._config.ccache, str(self._config.layout.copier), "-c", f"{key}.i", "-o", f"{key}.o"]
-        settings.update(CCACHE_COMPILERCHECK="none", CCACHE_COMPILERTYPE="other", CCACHE_NODIRECT="1")
-        variables = dict(os.environ, STEP=key, **settings)
-        done = subprocess.run(command, cwd=self._scratch, env=variables, capture_output=True, check=False)
-        return done.returncode == 0

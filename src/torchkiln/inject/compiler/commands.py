@@ -13,6 +13,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+from .. import resources
 from ..config import Config
 from . import pool, preprocessed
 from .arguments import (
@@ -24,6 +25,7 @@ from .arguments import (
     without,
 )
 from .cache import Cache
+from .flags import NATIVE, NVCC_VARIABLES
 from .folders import Folders
 from .toolkits import Toolkits
 
@@ -94,7 +96,9 @@ class CompilerCommands:
         texts = [self._digests[one.files[-1]] for one in self.passes]
         words = [(step.program, _flags(step)) for step in self.later]
         # A plain compile sees what the text has lost, such as columns.
-        return self.cache.key(mode, texts, words, self.own_digests(), self.named_files(self.later))
+        return self.cache.key(
+            mode, texts, words, self.own_digests(), self.named_files(self.later), self._unseen_inputs()
+        )
 
     def own_digests(self) -> list[str]:
         texts = (self.cache.without_folders(os.fsdecode(content)) for content in self.own_files.values())
@@ -108,6 +112,19 @@ class CompilerCommands:
 
     def own_files_have_changed(self) -> bool:
         return self._own_states != list(map(_state, self.own_files))
+
+    def _unseen_inputs(self) -> list[str]:
+        """Return what the object takes from this machine and folder, where a build has not fixed that."""
+        if self.config.project.source:
+            return []
+        flags = " ".join([*self._command, *(os.environ.get(name, "") for name in NVCC_VARIABLES)])
+        names_its_folder = re.search(r"[\s,=]-(g|G|lineinfo|-generate-line-info)", flags) and not all(
+            map(os.path.isabs, [*sources_of(self._command), *self.included])
+        )
+        return [
+            resources.processor() if NATIVE.search(flags) else "",
+            str(Path.cwd()) if names_its_folder else "",
+        ]
 
     def _list_gccs(self, words: list[str]) -> None:
         sources = sources_of(words)

@@ -46,7 +46,10 @@ class Compilation:
 
     def run(self) -> int:
         gc.disable()  # many objects, no garbage
-        with tempfile.TemporaryDirectory(dir=self._config.layout.scratch) as scratch:
+        is_watched = bool(self._config.project.source)
+        if not is_watched and not modes.is_cacheable(self._command, self._kind):
+            return self._run_plainly()
+        with tempfile.TemporaryDirectory(dir=self._config.layout.scratch if is_watched else None) as scratch:
             status = self._compile(CompilerCommands(self._config, self._command, self._kind, Path(scratch)))
         self._show("done")
         return status
@@ -147,7 +150,8 @@ class Compilation:
 
     def _show(self, state: str) -> None:
         self._report.state = state
-        reports.write(self._config.layout.compiles / self._name, self._report)
+        if self._config.project.source:
+            reports.write(self._config.layout.compiles / self._name, self._report)
 
 
 def run_noting_messages(command: list[str], call: Call) -> int:

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from ..config import Config
 from . import archs
-from .arguments import links, source_of, without
+from .arguments import attached, links, source_of, without
 
 NATIVE = re.compile(r"-m(?:arch|tune|cpu)=native\b")
 _RESPONSE_FILE = re.compile(r"(?:@|--options-file=|-optf=)(.+)")
 _NAMES_A_FILE = (["--options-file"], ["-optf"])
-_NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_SHARED_CUDA_LIBRARY = re.compile(r"cu(dart|blas|blasLt|dnn|fft|rand|solver|sparse)|nvrtc|nccl")
+NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
 
 def expanded(arguments: list[str], kind: str) -> list[str]:
@@ -29,7 +30,7 @@ def expanded(arguments: list[str], kind: str) -> list[str]:
         else:
             words = [*(words[:-1] if words[-1:] in _NAMES_A_FILE else words), *shlex.split(text)]
     if kind == "nvcc":
-        before, after = (_split_variable(name) for name in _NVCC_VARIABLES)
+        before, after = (_split_variable(name) for name in NVCC_VARIABLES)
         return [*before, *words, *after]
     return words
 
@@ -44,6 +45,8 @@ def _split_variable(name: str) -> list[str]:
 
 def without_native(config: Config, arguments: list[str]) -> list[str]:
     """Replace `native` by the CPU baseline, also inside a word, as after `-Xcompiler`."""
+    if not config.cpu.baseline:
+        return arguments
     baseline = f"-march={config.cpu.baseline}"
     return [
         NATIVE.sub(lambda flag: baseline if "arch" in flag[0] else "-mtune=generic", w) for w in arguments
@@ -55,7 +58,21 @@ def for_gcc(config: Config, arguments: list[str]) -> list[str]:
     spelled = {f"-march={config.cpu.baseline}": config.cpu.flags}
     portable = [flag for word in arguments for flag in spelled.get(word, [word])]
     before = config.link_flags if links(arguments) else ()
-    return [*before, *portable, *(config.flags if source_of(arguments) else ())]
+    after = _run_paths(config, arguments) if links(arguments) else ()
+    # A header that is precompiled, or text on stdin, includes files too.
+    compiles = source_of(arguments) or (
+        not config.project.source and any(word[:2] == "-x" for word in arguments)
+    )
+    return [*before, *portable, *after, *(config.flags if compiles else ())]
+
+
+def _run_paths(config: Config, arguments: list[str]) -> list[str]:
+    """Lead a program to CUDA's shared libraries. An extension needs none, since torch has loaded them."""
+    libraries = attached(arguments, "-l")
+    is_needed = "c10" not in libraries and any(map(_SHARED_CUDA_LIBRARY.fullmatch, libraries))
+    # The older kind of path also serves the libraries that those need.
+    paths = [f"-Wl,--disable-new-dtags,-rpath,{folder}" for folder in config.cuda.library_folders]
+    return paths if is_needed else []
 
 
 def for_nvcc(config: Config, arguments: list[str], detected: str | None) -> archs.NvccCall:

@@ -10,7 +10,7 @@ class Folders:
     """Tells whether a file really lies in one of some folders, wherever links lead."""
 
     def __init__(self, folders: Iterable[str]) -> None:
-        self._roots = tuple(os.path.realpath(folder) + "/" for folder in folders)
+        self._roots = tuple(os.path.realpath(folder) + "/" for folder in folders if folder)
         self._real: dict[str, str] = {}
 
     def hold(self, file: str) -> bool:

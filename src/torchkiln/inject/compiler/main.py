@@ -36,13 +36,13 @@ def run(config: Config, program: str, arguments: list[str]) -> int:
     else:
         # Not at the top, since nvcc calls gcc several times for each file, and those calls need none of it.
         from ..reports import Call
-        from . import outer_call
+        from . import outer_call, pool
 
         call = Call(kind, named_a_toolkit=named_a_toolkit, native=flags.NATIVE.findall(" ".join(asked)))
         call.adjustment, call.hard_coded = final.adjustment, final.hard_coded
-        status = outer_call.run(config, command, given, call)
+        status = outer_call.run(config._replace(pool=pool.here(config.pool)), command, given, call)
     output = Path(last_value(given, OUTPUT) or "a.out")
-    if kind == "gcc" and links(given) and status == 0 and output.is_file():
+    if config.project.source and kind == "gcc" and links(given) and status == 0 and output.is_file():
         # This copy later proves where a library came from.
         shutil.copyfile(output, config.layout.linked / f"{os.urandom(8).hex()}-{output.name}")
     return status if status >= 0 else 128 - status

@@ -6,13 +6,14 @@ import hashlib
 import os
 import re
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 from .. import reports
 from ..config import Config
 from ..reports import Call
-from . import compiling, modes
+from . import advice, compiling, modes
 from .arguments import (
     DEPENDENCY_FILE,
     OUTPUT,
@@ -40,7 +41,7 @@ def run(config: Config, command: list[str], given: list[str], call: Call) -> int
     call.makes_a_program = links(given) and not _MAKES_NO_PROGRAM.search(" ".join(given))
     call.by_build_tool = "MAKELEVEL" in os.environ or ".dir/" in (output or "")
     call.cpu_flags = _CPU_FLAG.findall(" ".join(command[1:]))
-    call.reads = _libraries_read(config, given) if links(given) else {}
+    call.reads = _libraries_read(config, given) if links(given) and config.project.source else {}
     nvcc = Toolkits(config).foreign_nvcc()
     if nvcc:
         call.source, call.is_trial = nvcc, False
@@ -53,10 +54,25 @@ def run(config: Config, command: list[str], given: list[str], call: Call) -> int
         status = compiling.run_noting_messages(command, call)
         if status and config.project.part and (config.layout.asked / "left-out").exists():
             return _leave_empty(config, given)
+    if not config.project.source:
+        _tell_the_user(config, call, status)
+        return status
+    call.command = command if config.project.note_commands else []
     call.failed, call.said, call.ended = status != 0, call.said if status else "", time.time()
     call.target = [call.source, call.output, *(word for word in given if "EXTENSION_NAME=" in word)]
     reports.write(config.layout.calls / os.urandom(8).hex(), call)
     return status
+
+
+def _tell_the_user(config: Config, call: Call, status: int) -> None:
+    """Print what torchkiln would have, since none runs beside a user's own command."""
+    if call.adjustment and not call.is_trial:
+        print(
+            "torchkiln: " + call.adjustment.replace("the cell's archs", " ".join(config.cuda.archs)),
+            file=sys.stderr,
+        )
+    if status and not call.is_trial:
+        sys.stderr.write(advice.explain(config.layout.advice, call.said))
 
 
 def _leave_empty(config: Config, arguments: list[str]) -> int:
@@ -73,7 +89,9 @@ def _is_trial(config: Config, file: str, arguments: list[str]) -> bool:
     """Tell whether this is a small program by which a build tool tries the compiler."""
     name = os.path.realpath(file)
     # Outside the build's own folders, a path such as /tmp/library/a.cpp says nothing.
-    folder = next((one for one in (config.project.source, config.work) if name.startswith(f"{one}/")), name)
+    folder = next(
+        (one for one in (config.project.source, config.work) if one and name.startswith(f"{one}/")), name
+    )
     is_named_so = re.search(r"/CMakeFiles/|/meson-private/|/tmp(\w{8})?/|/conftest\b", name[len(folder) :])
     in_trial = re.search(r"/CMakeFiles/(CMake(Tmp|Scratch)|[\d.]+/)", f"{Path.cwd()}/")
     reads_no_file = not (source_of(arguments) or any(map(os.path.isfile, inputs_of(arguments))))

@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import fcntl
+import os
 import threading
 import time
 from pathlib import Path
 from typing import IO, Callable, Sequence
 
+from .. import resources
 from ..config import Pool
 
 MEMORY_UNIT = 500 << 20
 # Peak memory in those units, for a source that includes torch/extension.h.
 MEMORY_COSTS = {"gcc": 3, "nvcc": 6}
+
+
+def here(pool: Pool) -> Pool:
+    """Return this machine's pool, since the nodes of a cluster may share the cache."""
+    folder = Path(pool.folder, resources.boot())
+    folder.mkdir(parents=True, exist_ok=True)
+    jobs = os.environ.get("MAX_JOBS", "")
+    cores = pool.cores or (int(jobs) if jobs.isdecimal() else 0) or resources.cores()
+    return Pool(str(folder), cores, pool.memory or max(1, resources.free_memory() // MEMORY_UNIT))
 
 
 def wait_for_room(pool: Pool, memory: int) -> list[IO[str]]:

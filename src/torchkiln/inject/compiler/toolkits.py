@@ -29,6 +29,8 @@ class Toolkits:
     def __init__(self, config: Config) -> None:
         self._home, self._work = str(config.layout.cuda_home), config.work
         self._ours = Folders([config.project.source, config.work, *config.cuda.folders])
+        # A user's own command beside a torch without CUDA may use any toolkit.
+        self._has_a_say = bool(config.cuda.version or config.project.source)
         self.prefix = os.fsencode(f"{self._work}/{PREFIX}")
 
     def redirect(self, arguments: list[str]) -> tuple[list[str], bool]:
@@ -36,6 +38,8 @@ class Toolkits:
 
         The variables that compilers search are changed in the same way.
         """
+        if not self._has_a_say:
+            return arguments, False
         before = [os.environ.get(name, "") for name in _SEARCH_VARIABLES]
         after = list(map(self._redirected, before))
         os.environ.update(pair for pair in zip(_SEARCH_VARIABLES, after) if pair[1])
@@ -64,12 +68,13 @@ class Toolkits:
 
     def foreign_header(self, files: Iterable[str]) -> str | None:
         """Find a file of another toolkit that a compile has read all the same."""
-        return next((one for one in files if one.endswith(f"/{_HEADER}") and not self._ours.hold(one)), None)
+        found = (one for one in files if one.endswith(f"/{_HEADER}") and not self._ours.hold(one))
+        return next(found, None) if self._has_a_say else None
 
     def foreign_nvcc(self) -> str | None:
         """Find the nvcc that has called this gcc, if the build ran one of the host's by its path."""
         folder = os.environ.get("_HERE_", "")
-        is_foreign = "_NVVM_BRANCH_" in os.environ or "CICC_PATH" in os.environ
+        is_foreign = self._has_a_say and ("_NVVM_BRANCH_" in os.environ or "CICC_PATH" in os.environ)
         return f"{folder}/nvcc" if folder and is_foreign and not self._ours.hold(f"{folder}/nvcc") else None
 
     def _redirected(self, word: str) -> str:

@@ -11,11 +11,15 @@ import os
 from .. import config
 from . import cross, extensions, imports, told, watch
 
+_is_installed = False
+
 
 def install() -> None:
-    if config.VARIABLE not in os.environ:
+    global _is_installed
+    # The cache may have been pruned under a shell that has run `torchkiln env`.
+    if _is_installed or not os.path.exists(os.environ.get(config.VARIABLE, "")):  # noqa: PTH110
         return
-    toolchain = config.read(os.environ[config.VARIABLE])
+    _is_installed, toolchain = True, config.read(os.environ[config.VARIABLE])
     finder = imports.Finder()
     # First, since it replaces torch's own code, around which the others run.
     if toolchain.cross.machine:

@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, Callable
 
 from ..config import Config
+from . import jit
 from .imports import Finder
 
 
 def install(config: Config, finder: Finder) -> None:
     finder.around("torch.utils.cpp_extension", _import_with_packaging)
     finder.after("torch.utils.cpp_extension", lambda module: _use_toolchain(config, module))
+    if not config.project.source:
+        finder.after("torch.utils.cpp_extension", lambda module: jit.patch(config, module))
 
 
 def _use_toolchain(config: Config, cpp_extension: Any) -> None:
@@ -25,6 +29,8 @@ def _use_toolchain(config: Config, cpp_extension: Any) -> None:
     def known_arch_flags(*arguments: object, **options: object) -> object:
         try:
             return arch_flags(*arguments, **options)
+        except IndexError:
+            return []  # a script has unset the list, and there is no GPU to ask
         except ValueError:
             # torch refuses some archs that nvcc has, such as 10.0f. With no flags, nvcc gets ours.
             if os.environ.get("TORCH_CUDA_ARCH_LIST") != ";".join(config.cuda.archs):
@@ -39,7 +45,9 @@ def _import_with_packaging(cpp_extension: Any, execute: Callable[[], None]) -> N
 
     setuptools 70 took the name out of pkg_resources, and 82 dropped the module.
     """
-    if tuple(map(int, sys.modules["torch"].__version__.split(".")[:2])) >= (2, 3):
+    if tuple(map(int, sys.modules["torch"].__version__.split(".")[:2])) >= (2, 3) or not find_spec(
+        "packaging"
+    ):
         execute()
         return
     import packaging.version

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import sys
-from typing import Any, Callable
+
+# Under `env --install` each Python loads this file, and `typing` is slow to import.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    Patch = Callable[[Any, Callable[[], None]], None]
 
 
 class Finder:
     def __init__(self) -> None:
-        self._patches: dict[str, list[Callable[[Any, Callable[[], None]], None]]] = {}
+        self._patches: dict[str, list[Patch]] = {}
         sys.meta_path.insert(0, self)
 
-    def around(self, name: str, patch: Callable[[Any, Callable[[], None]], None]) -> None:
+    def around(self, name: str, patch: Patch) -> None:
         """Call `patch` with the module and a function that runs its code, or at once if it has run."""
         if name in sys.modules:
             patch(sys.modules[name], lambda: None)
@@ -29,6 +34,7 @@ class Finder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
         if name not in self._patches:
             return None
+        import functools
         import importlib.util
 
         patches = self._patches.pop(name)

@@ -53,9 +53,25 @@ def _answer(config: Config, owner: Any, name: str, value: object, topic: str = "
     setattr(owner, name, answer)
 
 
+def _is_a_build_script() -> bool:
+    """Tell whether a setup.py or a back end is importing torch. The user's own program is never misled."""
+    frame: Any = sys._getframe()
+    while frame:
+        file = str(frame.f_globals.get("__file__"))
+        if file.rpartition("/")[2] == "setup.py" and frame.f_globals.get("__name__") == "__main__":
+            return True
+        if file.endswith("/_in_process.py") or frame.f_code.co_name in ("build_wheel", "build_editable"):
+            return True
+        frame = frame.f_back
+    return False
+
+
 def _describe_gpu(config: Config, torch: Any) -> None:
     has_cuda = bool(config.cuda.version)
-    torch.version.cuda = config.cuda.version or None
+    if config.project.source:
+        torch.version.cuda = config.cuda.version or None
+    elif not _is_a_build_script():
+        return
     if has_cuda and not config.gpu:
         return
     _answer(config, torch.cuda, "is_available", has_cuda)
@@ -100,7 +116,7 @@ def _redirected(config: Config, text: str) -> str:
     if config.cpu.baseline and _CPUINFO in text:
         note(config, "cpu")
         text = text.replace(_CPUINFO, str(config.layout.cpuinfo))
-    if "/cuda" in text:
+    if "/cuda" in text and (config.cuda.version or config.project.source):
         home = str(config.layout.cuda_home)
         text, count = re.subn(rf"(?<![^\s=:'\"]){USUAL_FOLDER}(?=/bin/)", lambda _: home, text)
         if count:

@@ -16,6 +16,8 @@ def install(config: Config, finder: Finder) -> None:
 
 
 def note(config: Config, topic: str, text: str = "", mode: int = os.O_APPEND) -> None:
+    if not config.project.source:
+        return
     descriptor = os.open(config.layout.asked / topic, os.O_WRONLY | os.O_CREAT | mode, 0o644)
     os.write(descriptor, os.fsencode(text))
     os.close(descriptor)

@@ -47,6 +47,7 @@ def _describe() -> dict[str, Any]:
         "library_path": os.environ.get("LD_LIBRARY_PATH", ""),
         "executable_stack": any(row[5] == "[stack]" and "x" in row[1] for row in _mappings()),
         "module_suffixes": importlib.machinery.EXTENSION_SUFFIXES,
+        "include": sysconfig.get_path("include"),
         "platlib": sysconfig.get_path("platlib"),
     }
 

@@ -74,6 +74,8 @@ def _obtain(names: tuple[str, ...], is_named: bool, retry: bool) -> Image | Unav
             raise Unavailable(
                 f"{program} has no build image, and TORCHKILN_REGISTRIES_ONLY forbids a pull", _GET_IMAGE
             )
+        if not image:
+            settings.require_online("a build image")
         return image or _pull(program, names[-1], retry)
     except Unavailable as error:
         return error

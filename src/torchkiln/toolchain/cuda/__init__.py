@@ -63,7 +63,7 @@ class Cuda:
             driver=self.release.driver,
             archs=archs,
             compiler_archs=self.release.compiler_archs,
-            folders=[str(folder) for folder in (torch_site / "nvidia", settings.cache_dir(), compiler.path)],
+            folders=[str(folder) for folder in (torch_site / "nvidia", *settings.caches(), compiler.path)],
             # Otherwise nvcc looks for a toolkit of its host compiler's platform.
             flags=[f"--target-directory={Path(platforms.host().cuda_folder).name}"] if is_cross else [],
         )

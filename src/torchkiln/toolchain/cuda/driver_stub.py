@@ -27,7 +27,7 @@ def fetch(torch: TorchBuild) -> Path:
         source = "".join(f"int {name}(void) {{ return {_CUDA_ERROR_STUB_LIBRARY}; }}\n" for name in names)
         flags = ["-shared", "-nostdlib", "-Wl,-soname,libcuda.so.1", "-x", "c", "-", "-o", hosts.name]
         process.run(
-            [gcc.program("gcc"), *flags], cwd=folder, env={"PATH": "/usr/bin:/bin"}, stdin=source.encode()
+            [gcc.programs["gcc"], *flags], cwd=folder, env={"PATH": "/usr/bin:/bin"}, stdin=source.encode()
         )
 
     return cache.entry("stubs", request.entry_name + torch.platform.suffix, compile_again) / hosts.name

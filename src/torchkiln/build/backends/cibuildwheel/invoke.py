@@ -13,6 +13,7 @@ from torchkiln.build.backends.native import WheelBuild
 from torchkiln.build.backends.progress import Progress
 from torchkiln.build.job import Job
 from torchkiln.errors import BadInput, Failed, KilnError, Unavailable
+from torchkiln.toolchain import compilers
 from torchkiln.toolchain.container import engine
 from torchkiln.toolchain.container.probe import ImageContents
 
@@ -75,7 +76,7 @@ def build_wheel(container: Container, build: WheelBuild, work: Path) -> Path:
 
 def seen_from_inside(container: Container, build: WheelBuild, source: Path) -> WheelBuild:
     """Give the wrappers the paths that the project and Python have in the container."""
-    environment, machine = build.backend.environment, build.backend.job.cell.platform.machine
+    environment, platform = build.backend.environment, build.backend.job.cell.platform
     config = environment.config
     environment = environment.configured(
         project=config.project._replace(
@@ -85,12 +86,11 @@ def seen_from_inside(container: Container, build: WheelBuild, source: Path) -> W
     )
     if container.insist:
         # After the sysroot's, whose glibc decides the manylinux tag.
-        roots, libraries = ("/usr/local", "/usr"), ("lib64", f"lib/{machine}-linux-gnu", "lib")
         environment = environment.configured(
-            flags=[*config.flags, *(f"-idirafter{root}/include" for root in roots)],
+            flags=[*config.flags, *(f"-idirafter{root}/include" for root in ("/usr/local", "/usr"))],
             link_flags=[
                 *config.link_flags,
-                "-Wl,-Y," + ":".join(f"{a}/{b}" for a in roots for b in libraries),
+                compilers.system_libraries(platform),
             ],
         )
     return replace(build, backend=replace(build.backend, environment=environment))

@@ -30,7 +30,9 @@ class _InSession(providers.Fetched):
         return layers.Python(conda_tools.PYTHON, self.session.tools.path, self.session.tools.substitutions)
 
     def gcc(self, major: int, torch: TorchBuild) -> compilers.Gcc:
-        return compilers.Gcc(self.session.root / "_build_env", str(major), torch.glibc, torch.platform, ())
+        return compilers.in_conda_prefix(
+            self.session.root / "_build_env", str(major), torch.glibc, torch.platform
+        )
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,10 @@ class CondaBuilder:
         if is_generated:
             built = generated.complete(job, built, work / "completed")
         host_prefix = next(session.root.glob("_h_env_moved*"))
-        host, of_build = conda_prefix.packages(host_prefix), conda_prefix.packages(tools.gcc.prefix)
+        host, of_build = (
+            conda_prefix.packages(host_prefix),
+            conda_prefix.packages(session.root / "_build_env"),
+        )
         if f"gxx_impl_{cell.platform.subdir}" not in of_build:
             raise BadInput(
                 "meta.yaml asks for no C++ compiler", "add {{ compiler('cxx') }} to requirements/build"
@@ -82,7 +87,7 @@ class CondaBuilder:
             requires={name: " ".join(host[name]) for name in sorted(_RECORDED) if name in host},
             substitutions=toolchain.substitutions + tools.substitutions,
             site_packages=(host_prefix / site,),
-            strip=tools.gcc.program("strip"),
+            strip=tools.gcc.programs["strip"],
             observed=observed.collect(job, environment.config),
         )
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from torchkiln.build.job import Job
 from torchkiln.model.cell import Cell
 from torchkiln.toolchain import conda_tools
-from torchkiln.toolchain.activation import INSTALL_HOOKS, Environment
+from torchkiln.toolchain.activation import Environment
 
 # Named so that `{{ compiler('cuda') }}` in a recipe resolves to it.
 COMPILER = "torchkiln-shims"
@@ -38,11 +38,10 @@ def offer(job: Job, environment: Environment, channel: Path) -> None:
     work, layout = Path(environment.config.work), environment.config.layout
     for name, wrapper in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
         (layout.wrappers / f"{job.cell.platform.triple}-{name}").symlink_to(wrapper)
-    # A .pth file in the host environment would end up in the package.
-    (layout.code / "sitecustomize.py").write_text(f"{INSTALL_HOOKS}\n")
 
     before_conda = shlex.quote(f"{layout.wrappers}:{layout.cuda_home}/bin")
     lines = [f'export PATH={before_conda}:"$PATH"']
+    # The hooks come by PYTHONPATH, since a .pth file in the host environment would end up in the package.
     for name, value in {**environment.variables, "PYTHONPATH": str(layout.code)}.items():
         if name not in _LEFT_TO_CONDA:
             lines.append(f"export {name}={shlex.quote(value)}")

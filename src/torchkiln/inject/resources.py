@@ -1,11 +1,13 @@
 """The cores and memory that this process may use, after any cgroup's limits."""
 
+from __future__ import annotations
+
 import math
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Iterator
 
 
 def cores(root: Path = Path("/")) -> int:
@@ -60,3 +62,16 @@ def cpu_features() -> set[str] | None:
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         return next((set(line.split()[2:]) for line in lines if line.startswith("flags")), None)
     return None
+
+
+def processor() -> str:
+    """Return what decides the meaning of `-march=native` here."""
+    first = _text(Path("/proc/cpuinfo")).partition("\n\n")[0]
+    return "\n".join(
+        re.findall(r"(?m)^(?:vendor_id|cpu family|model|flags|cache size|CPU [a-z]+|Features).*", first)
+    )
+
+
+def boot() -> str:
+    """Return a name that all processes on this machine share, in containers too, and no other machine has."""
+    return _text(Path("/proc/sys/kernel/random/boot_id")).strip() or os.uname().nodename
