@@ -27,15 +27,13 @@ def without_compilers(*more_folders):
         for one in Path(folder).glob(pattern)
         if one.is_file() and one.name not in ("ldd", "ld.so") and "ld-linux" not in one.resolve().name
     }
-    # An overlay in which those programs are deleted.
-    lines = ['scratch=/mnt; mount -t tmpfs none "$scratch"']
+    lines = ["mount -t tmpfs none /mnt"]
     for number, folder in enumerate(sorted({one.parent for one in programs})):
-        layers = f"lowerdir={folder},upperdir=$scratch/{number},workdir=$scratch/work{number}"
-        lines += [
-            f"mkdir $scratch/{number} $scratch/work{number}",
-            f"mount -t overlay -o {layers} none {folder}",
-        ]
-    lines.append(shlex.join(["rm", "-f", *map(str, programs)]))
+        upper, work = f"/mnt/upper{number}", f"/mnt/work{number}"
+        lines.append(f"mkdir {upper} {work}")
+        # In an overlay, a device of this number hides the file of its name.
+        lines += [f"mknod {upper}/{shlex.quote(one.name)} c 0 0" for one in programs if one.parent == folder]
+        lines.append(f"mount -t overlay -o lowerdir={folder},upperdir={upper},workdir={work} none {folder}")
     lines += [f"mount -t tmpfs none {shlex.quote(str(one))}" for one in folders if one.is_dir()]
     return _in_namespace(["--mount"], lines)
 

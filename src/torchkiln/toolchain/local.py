@@ -154,9 +154,8 @@ def _for_any_program(
         link_flags += [compilers.system_libraries(platforms.host()), "-Wl,--allow-shlib-undefined"]
     table = advice.table(platforms.host().subdir, has_recipe=False)
     layout.advice.write_text(json.dumps(table))
-    device = toolchain.tools.device
-    toolkit = [device.path / "lib64"] if device and not device.path.is_relative_to(config.cache) else []
-    libraries = [str(folder) for folder in (*sorted(site.glob("nvidia/*/lib")), *toolkit)]
+    # torch's copies first, since they outlast the cache.
+    libraries = [*map(str, sorted(site.glob("nvidia/*/lib"))), *config.cuda.library_folders]
     return environment.setting({"PYTHONPATH": str(layout.code)}).configured(
         flags=flags,
         link_flags=link_flags,

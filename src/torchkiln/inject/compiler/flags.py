@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shlex
@@ -33,6 +34,17 @@ def expanded(arguments: list[str], kind: str) -> list[str]:
         before, after = (_split_variable(name) for name in NVCC_VARIABLES)
         return [*before, *words, *after]
     return words
+
+
+def rejoined(arguments: list[str]) -> list[str]:
+    """Mend a folder that a shell has split at its spaces, since torch 2.11 leaves its own unquoted."""
+    for start, word in enumerate(arguments):
+        if word.startswith(("-L/", "-I/")):
+            rest = itertools.takewhile(lambda one: one[:1] not in ("-", "/"), arguments[start + 1 :])
+            for count, whole in enumerate(itertools.accumulate([word, *rest], "{} {}".format)):
+                if count and "/" in arguments[start + count] and os.path.isdir(whole[2:]):  # noqa: PTH112
+                    return [*arguments[:start], whole, *rejoined(arguments[start + count + 1 :])]
+    return arguments
 
 
 def _split_variable(name: str) -> list[str]:
@@ -68,8 +80,10 @@ def for_gcc(config: Config, arguments: list[str]) -> list[str]:
 
 def _run_paths(config: Config, arguments: list[str]) -> list[str]:
     """Lead a program to CUDA's shared libraries. An extension needs none, since torch has loaded them."""
-    libraries = attached(arguments, "-l")
-    is_needed = "c10" not in libraries and any(map(_SHARED_CUDA_LIBRARY.fullmatch, libraries))
+    by_path = (Path(word).name[3:].partition(".so")[0] for word in arguments if ".so" in word)
+    libraries = [*attached(arguments, "-l"), *by_path]
+    is_extension = "-shared" in arguments and (config.project.source or "c10" in libraries)
+    is_needed = not is_extension and any(map(_SHARED_CUDA_LIBRARY.fullmatch, libraries))
     # The older kind of path also serves the libraries that those need.
     paths = [f"-Wl,--disable-new-dtags,-rpath,{folder}" for folder in config.cuda.library_folders]
     return paths if is_needed else []

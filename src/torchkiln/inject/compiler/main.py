@@ -24,7 +24,7 @@ def run(config: Config, program: str, arguments: list[str]) -> int:
     is_nested = _NESTED in os.environ
     os.environ[_NESTED] = "1"
     kind = "nvcc" if program == "nvcc" else "gcc"
-    asked = flags.expanded(arguments, kind)
+    asked = flags.expanded(arguments if config.project.source else flags.rejoined(arguments), kind)
     given, named_a_toolkit = Toolkits(config).redirect(flags.without_native(config, asked))
     if kind == "nvcc":
         final = flags.for_nvcc(config, given, config.gpu if (config.layout.asked / "gpu").exists() else None)

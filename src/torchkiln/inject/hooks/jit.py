@@ -9,7 +9,6 @@ from __future__ import annotations
 import fcntl
 import functools
 import os
-import shlex
 import sys
 import threading
 from pathlib import Path
@@ -28,7 +27,6 @@ def patch(config: Config, cpp_extension: Any) -> None:
     for name in ("load", "load_inline"):
         setattr(cpp_extension, name, _one_at_a_time(cpp_extension, getattr(cpp_extension, name)))
     _pass_the_lock_to_ninja(cpp_extension)
-    _quote_library_folders(cpp_extension)
     # Later releases take a lock that ends with its process.
     if hasattr(cpp_extension, "FileBaton"):
         baton, no_baton = (
@@ -100,14 +98,3 @@ def _pass_the_lock_to_ninja(cpp_extension: Any) -> None:
         return subprocess.run(*arguments, **({"pass_fds": [_lock()]} if _lock() else {}), **options)
 
     cpp_extension.subprocess = SimpleNamespace(**{**vars(subprocess), "run": run})
-
-
-def _quote_library_folders(cpp_extension: Any) -> None:
-    """torch hands its own folder to a shell unquoted, which fails where that path has a space."""
-    prepare = cpp_extension._prepare_ldflags
-
-    def quoted(*arguments: object, **options: object) -> list[str]:
-        flags = prepare(*arguments, **options)
-        return [shlex.quote(one) if one.endswith(cpp_extension.TORCH_LIB_PATH) else one for one in flags]
-
-    cpp_extension._prepare_ldflags = quoted

@@ -92,5 +92,6 @@ class Cuda:
         }
         return environment.setting(variables).configured(
             programs={**before.programs, "nvcc": str(compiler.path / "bin/nvcc")},
+            cuda=facts._replace(library_folders=[f"{folder}/lib64"]),
             link_flags=[*before.link_flags, f"-L{folder}/lib64", f"-L{folder}/lib64/stubs"],
         )
