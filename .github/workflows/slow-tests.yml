@@ -25,6 +25,7 @@ jobs:
           - integration/install
           - integration/packages
           - integration/publish
+          - integration/run
           - integration/toolchain
           - integration/upstream
           - integration/test_diffadam_suite.py

@@ -20,6 +20,7 @@ _NETWORK_VARIABLES = frozenset(
 )
 # Under `run` and `env`: the toolchain's folder, and what these variables were before it.
 ACTIVE, OUTER, REMEMBERED = "TORCHKILN_ACTIVE", "TORCHKILN_OUTER_", ("CC", "CXX", "CUDA_HOME", "CUDA_PATH")
+CHOSEN_ARCHS = "TORCHKILN_BUILD_CHOSEN_ARCHS"  # the arch list, if it is not the user's
 ORIGINS = ("auto", "fetched", "host")
 _offline_blocks: list[None] = []
 _left: dict[str, str] = {}  # the variables as they were before `leave_toolchain`
@@ -133,7 +134,8 @@ def leave_toolchain() -> None:
         return
     _left.update(os.environ)
     for name, value in _left.items():
-        if name == "CUDAARCHS" or name.startswith(("TORCHKILN_BUILD_", OUTER)):
+        is_our_choice = name == "TORCH_CUDA_ARCH_LIST" and value == _left.get(CHOSEN_ARCHS)
+        if is_our_choice or name == "CUDAARCHS" or name.startswith(("TORCHKILN_BUILD_", OUTER)):
             del os.environ[name]
         elif folder in value:
             os.environ[name] = ":".join(part for part in value.split(":") if not part.startswith(folder))

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from torchkiln import report
+from torchkiln.build.masking import Masker
 from torchkiln.inject import reports
 from torchkiln.inject.compiler.arguments import attached, values
 from torchkiln.inject.config import Config
@@ -13,18 +15,29 @@ from torchkiln.store import atomic
 from torchkiln.toolchain import compilers
 
 FILE = "compile_commands.json"
-_KEPT = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-D", "-U")
+# The options that clang has too, and nvcc's long names for them.
+_KEPT = {option: option for option in ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-D", "-U")} | {
+    "--include-path": "-I",
+    "--system-include": "-isystem",
+    "--pre-include": "-include",
+    "--define-macro": "-D",
+    "--undefine-macro": "-U",
+}
 
 
-def write(config: Config, project: Path) -> None:
-    """A file that this build did not compile again keeps its entry."""
+def write(config: Config, project: Path, masker: Masker) -> None:
+    """Add this build's compiles to the file, without the flags that hold a masked value."""
+    if (project / FILE).is_symlink():
+        report.info(f"{FILE} is a link of yours, so it stays as it is")
+        return
     entries = {}
     with suppress(OSError, ValueError, LookupError, TypeError):
         entries = {one["file"]: one for one in json.loads((project / FILE).read_bytes())}
     system = list(_system_flags(config))
     for call in reports.calls(config.layout.calls):
         if call.source and call.command and not call.is_trial:
-            arguments = [*_clang(config, call), *_flags(call.command), *system, "-c", call.source]
+            flags = (flag for flag in _flags(call.command) if masker.mask(flag) == flag)
+            arguments = [*_clang(config, call), *flags, *system, "-c", call.source]
             entries[call.source] = {"directory": str(project), "file": call.source, "arguments": arguments}
     current = [entry for file, entry in sorted(entries.items()) if Path(project, file).exists()]
     atomic.write_json(project / FILE, current)
@@ -51,9 +64,9 @@ def _flags(command: list[str]) -> Iterator[str]:
     """Yield the flags that decide what the code means. Macros keep their order."""
     yield from (f"-std={standard}" for standard in values(command, ("-std", "--std"))[-1:])
     for word, following in zip(command, [*command[1:], ""], strict=True):
-        for option in _KEPT:
+        for option, clangs in _KEPT.items():
             if word.startswith(option):
-                yield option + attached([word, following], option)[0]
+                yield clangs + attached([word, following], option)[0]
     if any("-fopenmp" in word for word in command):
         yield "-fopenmp"
 

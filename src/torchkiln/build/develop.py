@@ -75,7 +75,8 @@ def _build(job: Job, target: Interpreter, work: Path) -> tuple[Compile, ...]:
             wheel = pep517.build_wheel(backend, work / "wheel", hook="build_editable")
         finally:
             # An editor helps most with code that does not compile.
-            compile_commands.write(environment.config, job.source.project)
+            private = masking.Masker(masking.private_among(job.shell | job.env))
+            compile_commands.write(environment.config, job.source.project, private)
     seen = observed.collect(job, environment.config)
     findings.refuse_errors(list(seen.swallowed), job, seen)
     layers.run_uv(

@@ -134,6 +134,8 @@ def job_for(recipe: Recipe, cell: Cell, source: StagedSource, options: Options) 
     if options.as_is:
         quick = replace(recipe.test, command=(), gpu_command=(), kernels_command=())
         recipe = replace(recipe, test=quick if quick.smoke_command else Tests(imports=quick.imports))
+        if not any(name.endswith((".cu", ".cu.in", ".ptx")) for name in source.files):
+            recipe = replace(recipe, waivers={"no-device-code": "its source has no kernels"} | recipe.waivers)
     chosen = cell_archs(recipe, cell, options)
     gpus = selection.gpus_of(chosen) or [""]
     # A script that is told of the newest GPU compiles all its kernels. Under the waiver it is told of the

@@ -21,4 +21,6 @@ def run(args: argparse.Namespace) -> int:
     if not command:
         raise BadInput("there is no command to run", "write it like: torchkiln run -- python train.py")
     variables = settings.as_started(compiling.toolchain_variables(args))
+    if args.offline:
+        variables["TORCHKILN_OFFLINE"] = "1"
     process.become(command, variables, keep_open=cache.held_locks())

@@ -8,7 +8,15 @@ toolchain, program, arguments = config.read(sys.argv[1]), sys.argv[2], sys.argv[
 if program in toolchain.programs:
     from .compiler import main
 
-    sys.exit(main.run(toolchain, program, arguments))
+    try:
+        sys.exit(main.run(toolchain, program, arguments))
+    except KeyboardInterrupt:
+        import os
+        import signal
+
+        # End as a compiler does, so that make and the shell stop too.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGINT)
 else:
     from . import describe_machine
 

@@ -100,6 +100,7 @@ class Config(NamedTuple):
     ccache: str = ""
     flags: Sequence[str] = ()
     link_flags: Sequence[str] = ()
+    runtime_folder: str = ""  # has gcc's own libraries, such as OpenMP's and the sanitizers'
     fast: bool = True
     gpu: str = ""  # the arch that a build script is told of, if not the real GPU's
     cuda: Cuda = Cuda()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torchkiln
+from torchkiln import settings
 from torchkiln.host.interpreter import Interpreter
 from torchkiln.store import atomic, cache
 from torchkiln.toolchain.activation import CODE
@@ -23,7 +24,9 @@ def install(interpreter: Interpreter, options: Sequence[str]) -> Path:
     code = f"import sys; sys.path.append({str(package.parent)!a}); import torchkiln.__main__"
     command = [sys.executable, "-E", "-P", "-c", code, "env", "--shell", "json", *options]
     asked = {"needs": [sys.executable, str(package / "__main__.py")], "command": command}
-    atomic.write(folder / "command.json", json.dumps(asked))
+    # An IDE or a server does not start from the shell that named the cache.
+    variables = {"TORCHKILN_CACHE": str(settings.caches()[0])} if settings.get("TORCHKILN_CACHE") else {}
+    atomic.write(folder / "command.json", json.dumps({**asked, "variables": variables}))
     atomic.write(start, f"import {_PACKAGE}; {_PACKAGE}.install()\n")
     return start
 

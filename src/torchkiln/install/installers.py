@@ -1,5 +1,6 @@
 """Run pip or uv for one chosen wheel, in a way that cannot bring another torch."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from importlib import metadata
@@ -82,6 +83,11 @@ def run(command: list[str]) -> None:
         raise Unavailable(
             "that Python belongs to the system, and refuses installs",
             "install torch into a virtual environment, and name it with --interpreter",
+        )
+    elif "--no-index" in command and re.search(r"No matching distribution|was not found in the", done.output):
+        raise Unavailable(
+            f"a requirement is not installed, and the package index is out of reach:\n{done.tail(3)}",
+            "install that requirement where there is a network, and run this again",
         )
     else:
         raise Failed(

@@ -55,6 +55,7 @@ def for_commands(
     options = replace(options, cuda_archs=()) if keep_archs else options
     archs = selection.local_archs(torch, options)
     notes = []
+    is_guess = not (options.cuda_archs or options.env or settings.get("TORCH_CUDA_ARCH_LIST"))
     if torch.cuda and not archs:
         archs, keep_archs = selection.archs_without_a_gpu(torch), True
         notes.append(selection.NO_GPU.format(archs[0]))
@@ -91,13 +92,14 @@ def for_commands(
         (folder / shell.VARIABLES).write_text(json.dumps(environment.variables))
 
     parts = [tools, toolchain.archs, torch, keep_archs, told, options.fast_compile, cmake, system_headers]
-    parts += [interpreter.include.is_dir(), torch_files, shell.fingerprint(torch_files)]
+    parts += [settings.cache_dir(), interpreter.include.is_dir(), torch_files, shell.fingerprint(torch_files)]
     code = [hashing.tree_sha256(folder) for folder in (activation.CODE, Path(__file__).parent)]
     folder = cache.entry("activated", cache.keyed(str(torch), [repr(parts), code]), fill)
     return shell.Activated(
         folder=str(folder),
         interpreter=str(interpreter.executable),
         is_local=options.provider.is_local,
+        chose_archs=is_guess,
         notes=notes,
         watched=[str(path) for path in (*watched, *interpreter.site_packages)],
     )
@@ -159,6 +161,9 @@ def _for_any_program(
     return environment.setting({"PYTHONPATH": str(layout.code)}).configured(
         flags=flags,
         link_flags=link_flags,
+        runtime_folder=""
+        if toolchain.provider.is_local
+        else f"{Path(config.programs['gcc']).parents[1]}/lib",
         # A package that compiles at import lies beside torch, and is no part of the toolchain.
         toolchain=[*({*config.toolchain} - {str(site)}), str(site / "torch"), str(site / "nvidia")],
         pool=config.pool._replace(cores=0, memory=0),

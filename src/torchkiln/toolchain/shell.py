@@ -25,6 +25,7 @@ class Activated:
     folder: str
     interpreter: str
     is_local: bool  # its compilers are the machine's own
+    chose_archs: bool  # and not the user, so a later torchkiln chooses again
     notes: list[str]  # for the user, each time
     watched: list[str]  # the choice stands while these files and folders do
 
@@ -36,19 +37,16 @@ class Activated:
         hides_ours = any((own_programs / name).exists() for name in ("nvcc", "gcc", "g++"))
         ours["PATH"] = f"{ours['PATH']}:{own_programs}" if hides_ours else f"{own_programs}:{ours['PATH']}"
         environment = Environment(config.read(str(layout.config)), ours, Path(), self.is_local)
-        found = environment.inheriting({"PATH": "/usr/bin:/bin", **shell}).variables | dict(given)
-        found |= {
-            name: value for name, value in ours.items() if name.startswith(("TORCH_CUDA_ARCH", "TORCHKILN_"))
-        }
+        paths = {name: value for name, value in given.items() if name.endswith("PATH") and name in ours}
+        found = environment.inheriting({"PATH": "/usr/bin:/bin", **shell, **paths}).variables
+        found |= {name: value for name, value in given.items() if name not in paths}
+        found |= {name: ours[name] for name in ours if name.startswith(("TORCH_CUDA_ARCH", "TORCHKILN_"))}
+        if self.chose_archs:
+            found[settings.CHOSEN_ARCHS] = ours.get("TORCH_CUDA_ARCH_LIST", "")
         found |= {settings.OUTER + name: shell[name] for name in settings.REMEMBERED if name in shell}
         if (own_programs.parent / "pyvenv.cfg").exists():
             found["VIRTUAL_ENV"] = str(own_programs.parent)
-        found.pop("TORCHKILN_OFFLINE", None)
-        return (
-            found
-            | {settings.ACTIVE: self.folder}
-            | ({"TORCHKILN_OFFLINE": "1"} if settings.offline() else {})
-        )
+        return found | {settings.ACTIVE: self.folder}
 
 
 def remember(question: object, activated: Activated) -> None:

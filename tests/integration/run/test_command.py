@@ -60,6 +60,10 @@ def test_only_the_toolchains_variables_change(user):
     assert (found["MINE"], found["CFLAGS"], found["EXTRA"]) == ("a\nb", "-O1", "1")
     assert found["CXX"] != "clang++" and found["PYTHONPATH"].endswith(":/mine")
     assert found["PATH"].startswith(f"{user.python.parent}:") and found["PATH"].endswith(":/usr/bin:/bin")
+    assert (
+        variables_under(user, *command("run", "--env", "PYTHONPATH=/mine", "--"))["PYTHONPATH"]
+        == found["PYTHONPATH"]
+    )
     for name in ("HOME", "TMPDIR", "MAX_JOBS", "CUDA_VISIBLE_DEVICES", "LC_CTYPE", "CCACHE_DIR"):
         assert found.get(name) == user.variables.get(name)
 
@@ -68,6 +72,9 @@ def test_a_nested_run_replaces_the_outer_one(user):
     outer = command("run", "--cuda-arch", "8.6", "--")
     once = variables_under(user, *outer)
     assert variables_under(user, *outer, *command("run", "--")) == once
+    guessed = variables_under(user, *command("run", "--"), *command("run", "--cuda-arch", "upstream", "--"))
+    assert guessed == variables_under(user, *command("run", "--"), *command("run", "--"))
+    assert guessed["TORCHKILN_ACTIVE"] == variables_under(user, *command("run", "--"))["TORCHKILN_ACTIVE"]
     inner = variables_under(user, *outer, *command("run", "--variant", "cpu", "--"))
     assert "CUDA_HOME" not in inner and once["TORCHKILN_ACTIVE"] not in str(inner)
 

@@ -139,3 +139,12 @@ def test_load_inline_builds_a_kernel(bare):
 def test_torch_compile_runs_a_cpu_function(bare):
     text = "import torch; print(torch.compile(lambda x: (x * x + 1).sum())(torch.arange(100.)).item())"
     assert bare(*RUN, "python", "-c", text).stdout == "328450.0\n"
+
+
+def test_the_wrapper_treats_odd_calls_as_gcc_does(user):
+    write_files(user.folder, {"a.c": "int a;", "z.c": "int main() {}", "flags": "-DA='b"})
+    script = """gcc -c z.c -o z.o; gcc -c a.c -o a.o; ln a.o kept.o; cp a.o copy.o; gcc -c z.c -o a.o
+    cmp kept.o copy.o; gcc -x c -c <(cat a.c) -o piped.o; gcc -c a.c @flags -o a.o || true
+    gcc -fsanitize=undefined z.c -o z; ./z; gcc -c a.c -o nowhere/a.o || true"""
+    said = user.run("bash", "-ec", script).stderr
+    assert "nowhere/a.o" in said and "Traceback" not in said

@@ -34,7 +34,8 @@ def test_nothing_happens_until_something_compiles(hooked):
     idle = "from torch.utils.cpp_extension import load\n"
     idle += f"import ctypes.util; ctypes.util.find_library('none'); {IS_ACTIVE}"
     assert hooked.start(hooked.python, "-c", idle).stdout == "False\n"
-    by_hand = f"import subprocess; subprocess.check_output(['nvcc', '--version']); {IS_ACTIVE}"
+    by_hand = "import os, subprocess\n"
+    by_hand += f"subprocess.check_output('cd . && nvcc -V', shell=True, env=dict(os.environ)); {IS_ACTIVE}"
     assert hooked.start(hooked.python, "-c", by_hand).stdout == "True\n"
     hooked.kiln("env", "--uninstall")
     added = loaded - set(hooked.start(hooked.python, "-c", listed).stdout.split())

@@ -96,6 +96,9 @@ def test_a_compute_node_uses_what_the_login_node_fetched_from_a_read_only_cache(
         *compute, *command("run", *options), "sh", "-c", "cd project; python jit.py kernel.cu", **own
     )
     assert "answer 43" in done.stdout
+    # The very toolchain that the login node activated.
+    same = [*without_network(read_only=settings.cache_dir()), *command("run", "--offline")]
+    user.start(*same, "nvcc", "-c", "project/kernel.cu", "-o", "kernel.o", **own)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ class NvccCall(NamedTuple):
     arguments: list[str]
     adjustment: str = ""  # what the user is told
     hard_coded: tuple[str, ...] = ()  # the project's own archs, where they still stand
+    is_narrowed: bool = False  # to the GPU generations that are wanted
 
 
 def with_archs(arguments: list[str], cuda: Cuda, detected: str | None) -> NvccCall:
@@ -58,7 +59,8 @@ def with_archs(arguments: list[str], cuda: Cuda, detected: str | None) -> NvccCa
     elif later and len(own) == 1 and not cuda.keep_archs and not _is_in_a_macro(own[0], arguments):
         wanted, reason = later, f"the hard-coded arch {own[0]}"
     else:
-        return NvccCall(arguments if cuda.keep_archs else _useful(arguments, ours), "", tuple(own))
+        kept = arguments if cuda.keep_archs else _useful(arguments, ours)
+        return NvccCall(kept, "", tuple(own), is_narrowed=kept != arguments)
     final = [arch for arch in wanted if not any(_order(arch) == _order(one) for one in special)] + special
     final.sort(key=_order)
     return NvccCall(rest + _gencode_flags(final), f"{reason} became {' '.join(final)}")

@@ -94,6 +94,8 @@ class Compilation:
         with commands.cache.wait_for_twin(key):
             found = commands.cache.get(key)
             if found:
+                if os.path.lexists(self._output):
+                    self._output.unlink()  # it may be a link to somebody's other file
                 self._output.write_bytes(found[_OUTPUT])
                 sys.stderr.buffer.write(found[_MESSAGES])
                 self._report.cached = True
@@ -155,7 +157,7 @@ class Compilation:
 
 
 def run_noting_messages(command: list[str], call: Call) -> int:
-    done = subprocess.run(command, stderr=subprocess.PIPE, check=False)
+    done = subprocess.run(command, stderr=subprocess.PIPE, close_fds=False, check=False)
     sys.stderr.buffer.write(done.stderr)
     call.said = os.fsdecode(done.stderr)
     return done.returncode

@@ -26,7 +26,7 @@ def expanded(arguments: list[str], kind: str) -> list[str]:
         named = _RESPONSE_FILE.fullmatch(f"{words[-1]}={word}" if words[-1:] in _NAMES_A_FILE else word)
         text = os.fsdecode(Path(named[1]).read_bytes()) if named and Path(named[1]).is_file() else None
         # Compilers differ from the shell in what a backslash means.
-        if text is None or ("\\" in text and not NATIVE.search(text)):
+        if text is None or ("\\" in text and not NATIVE.search(text)) or not _splits(text):
             words.append(word)
         else:
             words = [*(words[:-1] if words[-1:] in _NAMES_A_FILE else words), *shlex.split(text)]
@@ -34,6 +34,14 @@ def expanded(arguments: list[str], kind: str) -> list[str]:
         before, after = (_split_variable(name) for name in NVCC_VARIABLES)
         return [*before, *words, *after]
     return words
+
+
+def _splits(text: str) -> bool:
+    try:
+        shlex.split(text)
+    except ValueError:
+        return False
+    return True
 
 
 def rejoined(arguments: list[str]) -> list[str]:
@@ -86,7 +94,11 @@ def _run_paths(config: Config, arguments: list[str]) -> list[str]:
     is_needed = not is_extension and any(map(_SHARED_CUDA_LIBRARY.fullmatch, libraries))
     # The older kind of path also serves the libraries that those need.
     paths = [f"-Wl,--disable-new-dtags,-rpath,{folder}" for folder in config.cuda.library_folders]
-    return paths if is_needed else []
+    has_runtime = "-shared" not in arguments and any(
+        word.startswith(("-fsanitize", "-fopenmp")) for word in arguments
+    )
+    runtime = [f"-Wl,-rpath,{config.runtime_folder}"] if has_runtime and config.runtime_folder else []
+    return [*(paths if is_needed else ()), *runtime]
 
 
 def for_nvcc(config: Config, arguments: list[str], detected: str | None) -> archs.NvccCall:

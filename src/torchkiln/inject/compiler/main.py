@@ -40,6 +40,8 @@ def run(config: Config, program: str, arguments: list[str]) -> int:
 
         call = Call(kind, named_a_toolkit=named_a_toolkit, native=flags.NATIVE.findall(" ".join(asked)))
         call.adjustment, call.hard_coded = final.adjustment, final.hard_coded
+        if final.is_narrowed and not config.project.source:
+            call.adjustment = "the code for other GPU generations than the cell's archs was left out"
         status = outer_call.run(config._replace(pool=pool.here(config.pool)), command, given, call)
     output = Path(last_value(given, OUTPUT) or "a.out")
     if config.project.source and kind == "gcc" and links(given) and status == 0 and output.is_file():

@@ -53,6 +53,7 @@ def is_cacheable(command: list[str], kind: str) -> bool:
         len(sources_of(command)) == 1
         and not _MAKES_ONE_FILE[kind].isdisjoint(command)
         and last_value(command, OUTPUT) not in (None, "-", os.devnull)
+        and os.access(os.path.dirname(str(last_value(command, OUTPUT))) or ".", os.W_OK)  # noqa: PTH120
         and not any(map(_UNCACHEABLE.search, _flags(command)))
     )
 

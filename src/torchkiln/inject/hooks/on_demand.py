@@ -19,6 +19,7 @@ _COMPILERS = ("c++", "cc", "cmake", "g++", "gcc", "make", "ninja", "nvcc")
 _OF_TORCH = ("load", "load_inline", "CppExtension", "CUDAExtension", "is_ninja_available")
 _CPP_EXTENSION = "torch.utils.cpp_extension"
 _torchs_own: dict[str, Callable[..., object]] = {}
+_replaced: dict[str, str | None] = {}  # the variables as they were before
 _has_started = _has_failed = False
 
 
@@ -30,6 +31,7 @@ def install() -> None:
     _has_started, finder = True, Finder()
     finder.after(_CPP_EXTENSION, _watch_torch)
     finder.after("subprocess", _watch_programs)
+    finder.after("shutil", _watch_which)
     finder.after("setuptools.command.build_ext", lambda module: _activate_before(module.build_ext, "run"))
     for name in ("triton.runtime.build", "triton.common.build"):
         finder.after(name, lambda module: _activate_before(module, "_build"))
@@ -44,6 +46,7 @@ def _activate() -> None:
         _has_failed = True
         return
     for name, value in variables.items():
+        _replaced.setdefault(name, os.environ.get(name))
         if value is None:
             os.environ.pop(name, None)
         else:
@@ -78,7 +81,11 @@ def _ask_torchkiln() -> dict[str, str | None] | None:
         return None
     command = [*asked["command"], "--interpreter", sys.executable]
     with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        command,
+        env={**asked["variables"], **os.environ},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
     ) as child:
         # Through Python's stream, which a notebook shows.
         for line in child.stderr or ():
@@ -132,10 +139,34 @@ def _watch_programs(subprocess: Any) -> None:
     start = subprocess.Popen.__init__
 
     @functools.wraps(start)
-    def activated(self: object, args: Any, *rest: object, **options: object) -> None:
-        words = args.split() if isinstance(args, str) else args
-        if isinstance(words, (list, tuple)) and words and words[0] in _COMPILERS:
+    def activated(self: object, args: Any, *rest: object, **options: Any) -> None:
+        first = args if isinstance(args, str) else args[0] if isinstance(args, (list, tuple)) and args else ""
+        if _starts_a_compiler(str(first)):
             _activate()
+        given = options.get("env")
+        if _replaced and given is not None and given.get("PATH") == _replaced.get("PATH"):
+            # A copy of the environment from before the toolchain.
+            stale = (name for name, value in _replaced.items() if given.get(name) == value)
+            options["env"] = {**given, **{name: os.environ[name] for name in stale if name in os.environ}}
         start(self, args, *rest, **options)
 
     subprocess.Popen.__init__ = activated
+
+
+def _starts_a_compiler(line: str) -> bool:
+    commands = line.replace("&&", ";").split(";")
+    return any(command.split()[0] in _COMPILERS for command in commands if command.strip())
+
+
+def _watch_which(shutil: Any) -> None:
+    import functools
+
+    which = shutil.which
+
+    @functools.wraps(which)
+    def activated(cmd: object, *rest: object, **options: object) -> object:
+        if cmd == "nvcc" and not sys._getframe(1).f_globals.get("__name__", "").startswith("torch."):
+            _activate()
+        return which(cmd, *rest, **options)
+
+    shutil.which = activated
