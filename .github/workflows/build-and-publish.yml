@@ -224,6 +224,17 @@ jobs:
           PRUNE_TO: ${{ runner.environment == 'github-hosted' && '2GB' || '' }}
           CELLS: ${{ join(matrix.shard.cells, ',') }}
           TORCHKILN_CCACHE_REMOTE: ${{ secrets.ccache-remote }}
+      # `publish` asks for test.command, which `build` leaves out where the recipe has a smoke-command.
+      - run: |
+          for cell in ${CELLS//,/ }; do
+            # shellcheck disable=SC2086 # RECIPES is a list
+            torchkiln test $RECIPES --cell "$cell"
+            if [ -n "$PRUNE_TO" ]; then torchkiln cache prune --max-size "$PRUNE_TO"; fi
+          done
+        env:
+          PRUNE_TO: ${{ runner.environment == 'github-hosted' && '2GB' || '' }}
+          CELLS: ${{ join(matrix.shard.cells, ',') }}
+          CUDA_VISIBLE_DEVICES: "" # the GPU's levels are another job's
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: dist-${{ matrix.shard.index }}
@@ -324,6 +335,7 @@ jobs:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           persist-credentials: false
+          submodules: recursive # `publish` compares the tests with those that passed
       - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
         with:
           python-version: "3.11"

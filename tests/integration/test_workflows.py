@@ -216,7 +216,8 @@ def test_a_release_shard_by_shard_gives_the_index_of_one_local_run(tmp_path):
         assert "needs a pass at level kernels" in runner.run("publish", **without_gpu).stderr
     assert runner.run("publish", **without_gpu, **{"inputs.allow-untested": True}) is None
 
-    subprocess.run([sys.executable, "-m", "torchkiln", "build"], cwd=project, check=True)
+    for command in ("build", "test"):
+        subprocess.run([sys.executable, "-m", "torchkiln", command], cwd=project, check=True)
     subprocess.run(
         ["git", "clone", "-q", "-b", "gh-pages", tmp_path / "remote", tmp_path / "site"], check=True
     )

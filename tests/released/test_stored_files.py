@@ -1,6 +1,7 @@
 """What users stored with a release opens whole."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -72,7 +73,10 @@ def test_stored_results_still_decide_what_is_published(kiln):
     assert "cu113.torch1.12-py3-none-any.whl failed its kernels tests on Pretend H100" in refused.err
     assert "cu117.torch1.13-py3-none-any.whl failed the speed gate on Pretend H100" in refused.err
     assert "manylinux_2_24_x86_64.whl needs a pass at level kernels, and has import" in refused.err
-    assert kiln("publish", "site", "--only", "tiny*cu130*", "--only", "*cu116*").status == 0
+    # Its kernels ran under another build, and nothing ever imported it.
+    assert "cu116.torch1.12-py3-none-any.whl needs a pass at level import" in refused.err
+    assert kiln("publish", "site", "--only", "tiny*cu130*").status == 0
+    assert kiln("publish", "site", "--only", "*cu116*", "--allow-untested").status == 0
     assert [row["level"] for row in rows("site").values()] == ["kernels", "full"]
 
 
@@ -82,6 +86,18 @@ def test_publishing_to_a_stored_index_only_adds(kiln):
     assert [one["action"] for one in done.json["artifacts"]] == ["unchanged", "new", "yanked"]
     assert_kept(before, rows("published"))
     assert files.items() <= lasting("published").items()
+
+
+@of_each_release
+def test_what_was_published_needs_no_new_pass_and_moves_with_its_yank(kiln):
+    before = rows("published")
+    shutil.copytree("published", "same")
+    assert kiln("publish", "published", "--dist", "same").status == 0
+    assert_kept(before, rows("published"))
+    assert kiln("publish", "moved", "--dist", "published", "--allow-untested").status == 0
+    assert {path: (row["sha256"], row.get("yanked")) for path, row in before.items()} == {
+        path: (row["sha256"], row.get("yanked")) for path, row in rows("moved").items()
+    }
 
 
 def test_a_bundles_results_are_taken_in(kiln):

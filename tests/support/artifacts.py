@@ -154,7 +154,9 @@ def add_tested(dist, *files):
     with tree.changing(dist) as change:
         for artifact in map(describe, files):
             change.add(artifact)
-            change.record(artifact.path, [result(artifact.local_file)])
+            change.record(
+                artifact.path, [result(artifact.local_file, level) for level in ("import", "kernels")]
+            )
 
 
 def install_lines(artifact, root):

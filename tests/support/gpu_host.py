@@ -141,10 +141,13 @@ def wheel(
     )
 
 
-def fill(dist, *files):
+def fill(dist, *files, imported=True):
+    """Add files as `build` would, with the pass of a smoke test."""
     with tree.changing(dist) as change:
-        for file in files:
-            change.add(describe(file))
+        for artifact in map(describe, files):
+            change.add(artifact)
+            if imported:
+                change.record(artifact.path, [tiny.result(artifact.local_file, "import", smoke=True)])
 
 
 def run_bundle(python, bundle, *arguments, gpu=True):

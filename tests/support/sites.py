@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote
 
 from support import s3_servers
 from support.files import as_workspace, contents
+from torchkiln.build.sources import stage
 from torchkiln.cli import main
 from torchkiln.publish import release, targets
 
@@ -102,5 +103,5 @@ class Watched:
 
 
 def publish_watched(site, dist, hook=lambda *_: None):
-    with targets.opened(site.dest) as target:
-        return release.publish(dist, Watched(target, hook))
+    with targets.opened(site.dest) as target, stage.each_once() as source_of:
+        return release.publish(dist, Watched(target, hook), source_of)

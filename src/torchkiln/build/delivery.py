@@ -3,20 +3,20 @@
 import hmac
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from torchkiln import settings
+from torchkiln import formats
 from torchkiln.build.job import Job
 from torchkiln.errors import BadInput
-from torchkiln.index import tree
+from torchkiln.index import ledger, tree
 from torchkiln.model import evidence
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.cell import Cell
-from torchkiln.model.codec import dumps, read_json
+from torchkiln.model.codec import dumps
 from torchkiln.model.records import MASK
-from torchkiln.model.results import TestResult, file_name
+from torchkiln.model.results import Result, TestResult
 from torchkiln.model.versions import release_of
 from torchkiln.store import atomic, cache
 from torchkiln.testing import local, selection, suite
@@ -34,6 +34,19 @@ class Delivery:
         self._test = test
         self._names: dict[str, Cell] = {}
         self.known = tree.artifacts(dist)
+        self._newest = {one.path: one for one in self.known if one.record and one.origin == "built"}
+
+    def expect(self, cells: Iterable[Cell]) -> None:
+        """Mark these cells' files as stale until they are delivered, so that a failure or a kill sticks."""
+        stale = {
+            path
+            for cell in cells
+            for path, one in self._newest.items()
+            if one.recipe == cell.recipe and (one.cell == cell.id or formats.serves(one, cell))
+        }
+        if stale:
+            tree.mark_stale(self._dist, stale)
+            self._newest = {path: one for path, one in self._newest.items() if path not in stale}
 
     def test_cells(self, job: Job) -> list[Cell]:
         return [job.cell, *selection.under_newest_torch(job.recipe, job.cell)] if self._test else []
@@ -45,24 +58,22 @@ class Delivery:
         artifact = replace(artifact, masked_flags_id=_masked_flags_id(job, artifact)).with_record(
             artifact.record
         )
-        # Bytes that fail stay out of the tree. Their failure waits here, in case --no-test brings them in.
-        waiting = settings.cache_dir() / "failures" / artifact.sha256
-        failures = [read_json(TestResult, file) for file in sorted(waiting.glob("*.json"))]
+        earlier = ledger.results_of(artifact.sha256)
         results: list[TestResult] = []
-        cells = self.test_cells(job)
-        if due := [cell for cell in cells if failures or _needs_smoke_test(known, current, cell)]:
-            for cell in due:
+        for cell in self.test_cells(job):
+            if _needs_smoke_test([*earlier, *(known.results if known else ())], current, cell):
                 results += local.smoke_test(TestJob(artifact, job.recipe, cell, needs), job.source, job.log)
-            if error := local.error_of(results, job.log):
-                if known:
-                    tree.add(self._dist, artifact, results, current)
-                for result in () if known else filter(evidence.has_failed, results):
-                    atomic.write(waiting / file_name(result), dumps(result))
-                raise error
-        passes = list(filter(evidence.has_passed, results))
-        failures = [one for one in failures if not any(evidence.repeats(later, one) for later in passes)]
-        delivered = tree.add(self._dist, artifact, [*failures, *passes], current)
-        cache.remove_tree(waiting)
+        if error := local.error_of(results, job.log):
+            # New bytes that fail stay out of the tree, but --no-test may bring them in.
+            ledger.remember_failures(results)
+            if known:
+                tree.add(self._dist, artifact, results, current, earlier)
+            raise error
+        delivered = tree.add(
+            self._dist, artifact, list(filter(evidence.has_passed, results)), current, earlier
+        )
+        ledger.remember(delivered.results)
+        ledger.remember_recipe(artifact.sha256, None if job.options.as_is else job.recipe.file)
         return delivered
 
     def _claim_name(self, cell: Cell, artifact: Artifact) -> None:
@@ -79,8 +90,8 @@ class Delivery:
                 )
 
 
-def _needs_smoke_test(known: Artifact | None, current: Mapping[str, str], cell: Cell) -> bool:
-    standing = evidence.standing(known.results, current.values()) if known else []
+def _needs_smoke_test(known: Sequence[Result], current: Mapping[str, str], cell: Cell) -> bool:
+    standing = evidence.standing(known, current.values())
     # What 0.1.0 stored does not say which command it ran.
     tests = [one for one in standing if isinstance(one, TestResult) and (one.smoke or not one.tests)]
     if cell.stable_abi:

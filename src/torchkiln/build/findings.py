@@ -1,7 +1,6 @@
 """What an audit's findings mean for a build."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from torchkiln.audit import stable_abi
 from torchkiln.audit.context import AuditContext
@@ -9,7 +8,6 @@ from torchkiln.audit.environment import Environment
 from torchkiln.audit.expected import Expected
 from torchkiln.build import diagnosis
 from torchkiln.build.job import Job, Observed
-from torchkiln.build.masking import Masker
 from torchkiln.errors import Failed
 from torchkiln.model import archs, gpu_support
 from torchkiln.model.records import Finding
@@ -69,8 +67,8 @@ def _fix_for_archs(job: Job, observed: Observed, files: Sequence[File]) -> str:
     return f"the project compiles for a GPU of its own choice: {_PATCH}"
 
 
-def notes(job: Job, tree: Path, packed: Contents, expected: Expected) -> tuple[str, ...]:
-    """Return what the user should know of the artifact in `tree`, and its record must not say."""
+def notes(job: Job, packed: Contents, expected: Expected) -> tuple[str, ...]:
+    """Return what the user should know of an artifact, and its record must not say."""
     notes = []
     if left_out := job.source.left_out:
         more = f" and {len(left_out) - _NAMED} more" if len(left_out) > _NAMED else ""
@@ -82,8 +80,4 @@ def notes(job: Job, tree: Path, packed: Contents, expected: Expected) -> tuple[s
         notes.append(
             'it uses only the stable ABI: with torch-abi = "stable", it would serve every later torch too'
         )
-    masker = Masker(job.env)
-    for path in sorted(tree.rglob("*")) if job.env else ():
-        for name in sorted(masker.variables_in(path.read_bytes())) if path.is_file() else ():
-            notes.append(f"the project put the masked value of {name} into {path.relative_to(tree)}")
     return tuple(notes)

@@ -7,11 +7,13 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TextIO
 
+from torchkiln.audit import secrets
 from torchkiln.build.job import Job
 from torchkiln.errors import KilnError
-from torchkiln.model.records import MASK
+from torchkiln.model.records import MASK, Secret
 from torchkiln.store import cache
 
 _SWITCH = r"(?i:[01]|true|false|on|off|yes|no|)"
@@ -51,6 +53,35 @@ def private_among(shell: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def private_texts(job: Job) -> dict[bytes, str]:
+    """Return the texts that may not be published, each with its variable's name.
+
+    A recipe's values are written down for all to read, so they count only under a name such as TOKEN.
+    """
+    private = {
+        name: value
+        for name, value in job.env.items()
+        if name in job.options.env or _NAMES_A_SECRET.search(name)
+    }
+    return {os.fsencode(text): name for text, name in Masker(private).texts.items()}
+
+
+def leaked_into(tree: Path, job: Job, public: str) -> tuple[Secret, ...]:
+    """Find the private values in a build's files, now, since no later command knows them.
+
+    A value within `public`, the package's name and version, is no secret.
+    """
+    texts = {text: name for text, name in private_texts(job).items() if text not in public.encode()}
+    found = secrets.in_folder(tree, texts) if texts else []
+    # The stamp masks conda's copy of the recipe, and `publish` finds the other kinds by itself.
+    return tuple(
+        replace(one, path=Masker(job.env).mask(one.path))
+        for one in found
+        if one.kind.startswith(secrets.MASKED)
+        and not one.path.startswith(("info/recipe/", "info/about.json"))
+    )
+
+
 def public_value(name: str, value: str) -> str:
     """Return a variable's value as an artifact may show it."""
     return " ".join(shown + MASK if hidden else shown for shown, hidden in _parts(name, value))
@@ -60,7 +91,7 @@ class Masker:
     """Takes the masked parts of some variables out of any text."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
-        self._texts: dict[str, str] = {}  # each with its variable's name
+        self.texts: dict[str, str] = {}  # too long to occur by chance, each with its variable's name
         patterns = set()
         for name, value in variables.items():
             for shown, hidden in _parts(name, value):
@@ -72,7 +103,7 @@ class Masker:
                 # Shells and compilers quote a value, or split it, before they print it.
                 for text in (hidden, *re.split(r"""[\s"'\\$`]+""", hidden)):
                     if len(text) >= _DISTINCTIVE:
-                        self._texts[text] = name
+                        self.texts[text] = name
                         patterns.add(re.escape(text))
                     elif len(text) >= 4:
                         patterns.add(rf"(?<![A-Za-z0-9]){re.escape(text)}(?![A-Za-z0-9])")
@@ -80,10 +111,6 @@ class Masker:
 
     def mask(self, text: str) -> str:
         return self._pattern.sub(MASK, text)
-
-    def variables_in(self, content: bytes) -> set[str]:
-        """Name the variables whose values occur in `content`, but for short ones, which may by chance."""
-        return {name for text, name in self._texts.items() if os.fsencode(text) in content}
 
 
 def _parts(name: str, value: str) -> list[tuple[str, str]]:

@@ -6,7 +6,7 @@ from packaging.utils import canonicalize_name
 
 from torchkiln import __version__, report
 from torchkiln.build.job import BuildOutput, Job
-from torchkiln.build.masking import public_value
+from torchkiln.build.masking import leaked_into, public_value
 from torchkiln.model.records import BuildRecord
 from torchkiln.packages.metadata import read_metadata
 from torchkiln.store import hashing
@@ -17,6 +17,8 @@ def build_record(job: Job, output: BuildOutput, tree: Path, adjustments: list[st
     built = read_metadata(output.path)
     if job.recipe.name_is_stated and canonicalize_name(built.name) != canonicalize_name(job.recipe.name):
         report.warn(f"the recipe is named {job.recipe.name}, but its package is {built.name}")
+    inside = _other_sources(job, output, tree)
+    others = sorted(inside | output.observed.compiled_outside)
     return BuildRecord(
         name=built.name,
         version=built.version.partition("+")[0],
@@ -38,14 +40,16 @@ def build_record(job: Job, output: BuildOutput, tree: Path, adjustments: list[st
         cpu_baseline=job.cpu_baseline,
         cpu_features=output.observed.cpu_features,
         adjustments=(*output.observed.adjustments, *adjustments),
-        other_inputs_sha256=_other_inputs(job, output, tree),
+        other_inputs_sha256=hashing.value_sha256(others) if others else "",
+        other_sources=tuple(sorted(digest[:16] for digest in inside)) if others else None,
+        secrets=leaked_into(tree, job, f"{built.name} {built.version}"),
         fast_compile=job.fast_compile,
         local=job.options.provider.is_local,
     )
 
 
-def _other_inputs(job: Job, output: BuildOutput, tree: Path) -> str:
-    """Hash the files that were compiled or packed although the source's hash leaves them out.
+def _other_sources(job: Job, output: BuildOutput, tree: Path) -> set[str]:
+    """Hash each of the files that were compiled or packed although the source's hash leaves them out.
 
     Two builds with equal records share their test results, so these must tell them apart.
     """
@@ -54,5 +58,4 @@ def _other_inputs(job: Job, output: BuildOutput, tree: Path) -> str:
     # conda's info/ holds copies of the recipe and the tests.
     payload = (path for path in tree.rglob("*") if path.is_file() and not path.is_relative_to(tree / "info"))
     packed = {hashing.file_sha256(path) for path in payload if left_out and path.stat().st_size}
-    used = (left_out & (packed | output.observed.compiled)) | output.observed.compiled_outside
-    return hashing.value_sha256(sorted(used)) if used else ""
+    return left_out & (packed | output.observed.compiled)

@@ -31,10 +31,11 @@ def build(cells: Sequence[tuple[Recipe, Cell]], options: Options) -> list[Planne
     ]
     check_file_names(cells)
     _check_archs(cells, options)
-    delivery = Delivery(options.dist, test=options.test)
+    delivery = _delivery(cells, options)
     with stage.each_once(as_is=options.as_is) as source_of, cache.workspace() as folder:
         plan = Plan(cells, options, delivery.known, source_of)
         while plan.ready():
+            delivery.expect(cell for cell, planned in plan.cells.items() if not planned.job.options.part)
             for planned in _run_side_by_side(plan, delivery, folder):
                 plan.add_needs_of_wheel(planned, delivery.test_cells(planned.job))
     return list(plan.cells.values())
@@ -47,6 +48,7 @@ def build_on_a_small_disk(
     batches: dict[object, list[tuple[Recipe, Cell]]] = {}
     for recipe, cell in cells:
         batches.setdefault((cell.torch, cell.python), []).append((recipe, cell))
+    _delivery(cells, options)
     results: list[PlannedCell] = []
     for batch in batches.values():
         if results:
@@ -57,6 +59,13 @@ def build_on_a_small_disk(
             )
         results += build(batch, options)
     return results
+
+
+def _delivery(cells: Sequence[tuple[Recipe, Cell]], options: Options) -> Delivery:
+    """Open the output tree. From here on, what it holds of these cells is no longer their newest build."""
+    delivery = Delivery(options.dist, test=options.test)
+    delivery.expect(() if options.part else (cell for _, cell in cells))
+    return delivery
 
 
 def _run_side_by_side(plan: Plan, delivery: Delivery, folder: Path) -> list[PlannedCell]:

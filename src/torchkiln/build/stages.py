@@ -74,7 +74,7 @@ def build(planned: PlannedCell, folder: Path) -> Built | None:
             audited = rules.check(packed, expected, site_packages=site_packages, ours=True)
             found += findings.refuse_errors(audited, job, output.observed, packed.files)
         device_code = coverage.listing(code for file in packed.files for code in file.kernels)
-        return Built(artifact, tuple(found), device_code, findings.notes(job, tree, packed, expected))
+        return Built(artifact, tuple(found), device_code, findings.notes(job, packed, expected))
 
 
 def _unpack_and_check(job: Job, builder: Builder, output: BuildOutput, tree: Path) -> list[Finding]:

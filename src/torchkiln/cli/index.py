@@ -6,10 +6,11 @@ from pathlib import Path
 
 from torchkiln import report
 from torchkiln.errors import BadInput
-from torchkiln.index import tree
+from torchkiln.index import catalogue, tree
 from torchkiln.index.adopt import adopt
 from torchkiln.index.describe import Stated
 from torchkiln.model import label, layout
+from torchkiln.store import cache
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--variant", metavar="V", help="what the added files are for, where they do not say")
     parser.add_argument("--torch", metavar="X.Y", help="their torch release, where they do not say")
     parser.add_argument("--dist", type=Path, default=Path("dist"), metavar="DIR", help="the output tree")
+    parser.add_argument(
+        "--allow-untested", action="store_true", help="as for `publish`, if --dist is a published index"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -34,7 +38,9 @@ def run(args: argparse.Namespace) -> int:
     stated = _stated(args)
     if stated and not args.add:
         raise BadInput("--variant and --torch describe the files of --add", "name those files with --add")
-    if args.add:
+    if args.add and tree.is_published(args.dist):
+        added, count = _publish(args, stated)
+    elif args.add:
         added, count = adopt(args.dist, args.add, stated)
     else:
         with tree.changing(args.dist) as change:
@@ -47,6 +53,22 @@ def run(args: argparse.Namespace) -> int:
         report.result(f"added {args.dist / path}")
     report.result(f"{count} indexed: {args.dist / layout.PAGE}")
     return 0
+
+
+def _publish(args: argparse.Namespace, stated: Stated | None) -> tuple[list[str], int]:
+    """Add to a published index by way of a workspace, and so through the gate."""
+    from torchkiln.build.sources import stage
+    from torchkiln.cli.publish import warn_of_untested
+    from torchkiln.publish import release
+    from torchkiln.publish.targets.folder import FolderTarget
+
+    with cache.workspace() as scratch, stage.each_once() as source_of:
+        added, _ = adopt(scratch / "dist", args.add, stated)
+        target = FolderTarget(args.dist)
+        warn_of_untested(
+            release.publish(scratch / "dist", target, source_of, allow_untested=args.allow_untested)
+        )
+    return added, len(catalogue.read_published(str(args.dist)))
 
 
 def _stated(args: argparse.Namespace) -> Stated | None:

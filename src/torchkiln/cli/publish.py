@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from torchkiln import report
+from torchkiln.build.sources import stage
 from torchkiln.cli import quantities
 from torchkiln.errors import BadInput
 from torchkiln.model import layout
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-untested",
         action="store_true",
-        help="publish CUDA builds that lack the required pass; the pages then say so",
+        help="publish builds that lack a required pass; the pages then say so",
     )
     parser.add_argument(
         "--max-file-size",
@@ -48,20 +49,22 @@ def run(args: argparse.Namespace) -> int:
     limits = Limits(
         _limit("--max-file-size", args.max_file_size), _limit("--max-site-size", args.max_site_size)
     )
-    with targets.opened(args.destination, single_publisher=args.single_publisher) as target:
+    with (
+        targets.opened(args.destination, single_publisher=args.single_publisher) as target,
+        stage.each_once() as source_of,
+    ):
         if isinstance(target, FolderTarget) and target.root.resolve() == args.dist.resolve():
             raise BadInput(f"{args.dist} is the workspace itself", "publish to another folder")
         decisions = release.publish(
             args.dist,
             target,
+            source_of,
             only=args.only,
             limits=limits,
             allow_untested=args.allow_untested,
             dry_run=args.dry_run,
         )
-    for decision in decisions:
-        if decision.action == "new" and decision.untested:
-            report.warn(f"{decision.artifact.file} is untested, and the pages say so")
+    warn_of_untested(decisions)
     if args.json:
         report.result_json(
             {"ok": True, "dry_run": args.dry_run, "artifacts": [_json(decision) for decision in decisions]}
@@ -69,6 +72,12 @@ def run(args: argparse.Namespace) -> int:
     else:
         _summarize(decisions, args)
     return 0
+
+
+def warn_of_untested(decisions: list[Decision]) -> None:
+    for decision in decisions:
+        if decision.action == "new" and decision.untested:
+            report.warn(f"{decision.artifact.file} is untested, and the pages say so")
 
 
 def _limit(flag: str, text: str | None) -> int | None:
@@ -96,6 +105,7 @@ def _summarize(decisions: list[Decision], args: argparse.Namespace) -> None:
         f"{counts['new']} new, {counts['results']} with new results, "
         f"{counts['unchanged']} already there, {counts['yanked']} yanked"
     )
+    tally += f", {counts['repaired']} repaired" if counts["repaired"] else ""
     if args.dry_run:
         report.result(f"dry run, nothing written: {tally}")
     else:

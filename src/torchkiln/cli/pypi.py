@@ -5,7 +5,8 @@ import shlex
 from pathlib import Path
 
 from torchkiln import report
-from torchkiln.build import sdist
+from torchkiln.audit import secrets
+from torchkiln.build import masking, sdist
 from torchkiln.build.job import Options, job_for
 from torchkiln.build.sources import stage
 from torchkiln.build.stamp.wheel import unlabel
@@ -22,9 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "folder", type=Path, metavar="DIR", help="where to write the files for `twine upload`"
     )
     selectors.add_arguments(parser)
-    parser.add_argument(
-        "--allow-untested", action="store_true", help="take CUDA builds that lack the required pass"
-    )
+    parser.add_argument("--allow-untested", action="store_true", help="take builds that lack a required pass")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -46,12 +45,15 @@ def run(args: argparse.Namespace) -> int:
 
 def _files_of(recipe: Recipe, args: argparse.Namespace, scratch: Path) -> list[Path]:
     with stage.staged(recipe) as source:
-        chosen = pypi.choose(args.dist, recipe, selectors.selection(args), source.sha256)
-        for decision in pypi.admit(chosen, args.dist, scratch, allow_untested=args.allow_untested):
+        chosen = pypi.choose(args.dist, recipe, selectors.selection(args), source)
+        for decision in pypi.admit(chosen, source, args.dist, scratch, allow_untested=args.allow_untested):
             if decision.untested:
                 report.warn(f"{decision.artifact.file} is untested")
         cell, artifact = chosen[-1].cell, chosen[-1].artifact
         report.info(f"{artifact.name}: the wheels for torch {artifact.torch} ({artifact.variant})")
         job = job_for(recipe, cell, source, Options())
         archive = sdist.build(job, artifact.name, artifact.public_version, scratch)
+    if archive:
+        found = secrets.in_files({archive.name: archive}, masking.private_texts(job))
+        secrets.refuse(found, recipe.waived_secrets, "write the files for PyPI")
     return [*filter(None, [archive]), *(unlabel(one.file, scratch) for one in chosen)]

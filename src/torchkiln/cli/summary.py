@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from torchkiln import report
+from torchkiln.audit import secrets
 from torchkiln.build.job import Options
 from torchkiln.build.plan import PlannedCell
 from torchkiln.errors import KilnError
@@ -60,6 +61,8 @@ def _details(outcome: PlannedCell, options: Options) -> list[str]:
         lines.append(f"needs a CPU:   {_cpu(record)}")
     lines += [f"adjustment:    {adjustment}" for adjustment in record.adjustments]
     lines += [f"note:          {note}" for note in outcome.built.notes]
+    for secret in secrets.unwaived(record.secrets, record.waived_secrets):
+        lines.append(f"secret:        {secret}; `publish` refuses it")
     lines += [f"substitution:  {substitution}" for substitution in record.substitutions] or [
         "substitutions: none"
     ]
@@ -89,6 +92,8 @@ def _tests(artifact: Artifact, outcome: PlannedCell) -> list[str]:
     lines += [f"tests FAILED:  it {failure}; `publish` refuses it" for failure in artifact.failures]
     if not passed and not artifact.failures:
         lines.append("tests not run: the smoke test (--no-test)")
+    elif not artifact.has_own_import and not artifact.failures:
+        lines.append("tests not run: test.command, which `publish` asks for (run `torchkiln test`)")
     if outcome.job.cell.cuda and artifact.level in (None, "import") and not artifact.failures:
         how = "run `torchkiln test` on a GPU host, or use its --bundle"
         if not outcome.job.recipe.test.has_gpu_test:

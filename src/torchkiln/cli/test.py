@@ -45,7 +45,7 @@ def _test(args: argparse.Namespace, source_of: SourceOf) -> int:
     wanted = selectors.selection(args)
     own = None if args.interpreter is None else interpreter.examine(args.interpreter)
     jobs = selection.chosen(args.dist, selectors.recipes(args), wanted, own)
-    gate.note_current_tests(args.dist, jobs, source_of)
+    jobs = gate.note_current_tests(args.dist, jobs, source_of)
     if args.bundle:
         written = bundle.write(args.bundle, "test", args.dist, jobs, source_of)
         written.show(as_json=args.json)

@@ -5,22 +5,23 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from torchkiln.errors import BadInput, Failed
-from torchkiln.index import sidecars, tree
+from torchkiln.errors import BadInput
+from torchkiln.index import ledger, sidecars, tree
 from torchkiln.index.describe import Stated, describe
 from torchkiln.model import layout
-from torchkiln.model.artifact import Artifact
+from torchkiln.model.artifact import Artifact, Origin
+from torchkiln.model.codec import read_limited
 
 _PATTERNS = ("*.whl", "*.conda", "*.tar.bz2")
 
 
 def adopt(dist: Path, sources: Sequence[Path], stated: Stated | None = None) -> tuple[list[str], int]:
-    """Returns the added paths and the tree's count. Everything is checked before anything is written."""
-    arrivals = [
+    """Add to a workspace, once all is checked. Return the added paths and the tree's count."""
+    arrivals = ledger.recall(
         _arrival(file, in_tree, None if in_tree else stated)
         for source in sources
         for file, in_tree in _files(source)
-    ]
+    )
     first: dict[str, Artifact] = {}
     for artifact in arrivals:
         if (rival := first.setdefault(artifact.path, artifact)).sha256 != artifact.sha256:
@@ -28,15 +29,11 @@ def adopt(dist: Path, sources: Sequence[Path], stated: Stated | None = None) -> 
                 f"{rival.local_file} and {artifact.local_file} have one name but different bytes",
                 "add each with its own --variant and --torch, or raise `build.number` for the newer",
             )
-        if artifact.failures and tree.is_published(dist):
-            raise Failed(
-                f"{artifact.file} {artifact.failures[0]}, and {dist} is a published index",
-                "add it to a workspace such as dist/, and publish from there",
-            )
+    ledger.remember(result for artifact in arrivals for result in artifact.results)
     with tree.changing(dist) as change:
         for artifact in arrivals:
             # Results first, so that a kill cannot leave the file here without its failures.
-            change.merge(artifact.path, artifact.standing if change.is_published else artifact.results)
+            change.merge(artifact.path, artifact.results)
             known = sidecars.presence_of(dist / artifact.path).result_files
             if artifact.current_tests and not any(name.startswith(sidecars.CURRENT_TESTS) for name in known):
                 change.set_tests(artifact.path, artifact.current_tests)
@@ -70,13 +67,13 @@ def _files(source: Path) -> list[tuple[Path, bool]]:
 
 def _arrival(file: Path, in_tree: bool, stated: Stated | None) -> Artifact:
     def read(path: str) -> bytes:
-        return Path(path).read_bytes()
+        return read_limited(Path(path))
 
     artifact, presence = describe(file, stated=stated), sidecars.presence_of(file)
     description = Path(f"{file}{layout.DESCRIPTION}")
     # Beside a loose file, it may be anybody's JSON.
     with suppress(*(() if in_tree else (BadInput, OSError))):
-        known = sidecars.read_description(description.read_bytes(), str(description))
+        known = sidecars.read_description(read_limited(description), str(description))
         if known.sha256 != artifact.sha256:
             raise BadInput(
                 f"{file} has changed since it was indexed", "copy that tree again, or rebuild the file"
@@ -85,4 +82,7 @@ def _arrival(file: Path, in_tree: bool, stated: Stated | None) -> Artifact:
     artifact = sidecars.read_results(
         artifact.with_record(artifact.record), str(file), presence.result_files, read
     )
-    return replace(artifact, yanked=presence.yanked)
+    # Adopting a file does not clear its mark. Only a file with a record could be taken for a cell's.
+    origin: Origin = "adopted" if artifact.record else "built"
+    is_stale = Path(f"{file}{layout.STALE}").exists()
+    return replace(artifact, yanked=presence.yanked, origin="stale" if is_stale else origin)

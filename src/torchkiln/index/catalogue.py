@@ -89,17 +89,26 @@ def current(
     distrust: Collection[str] = (),
 ) -> Catalogue:
     """The catalogue that a tree should have. Its old one and `at_hand` save reading each artifact's files."""
-    old = _salvage(read(layout.CATALOGUE)) if layout.CATALOGUE in listing else Catalogue()
+    old = stored(listing, read)
     by_path = {one.path: one for one in at_hand} | {
         one.path: one for one in old.artifacts if one.path not in distrust
     }
     unread = old.other_paths
+    # A published copy loses neither a file nor a yank with one of the small files beside it.
+    published = {one.path: one for one in old.artifacts} if layout.is_published(listing) else {}
     found = {}
-    for path, presence in sidecars.present(listing).items():
+    for path, presence in sidecars.present(listing, published).items():
+        if path in published and published[path].yanked:
+            presence = replace(presence, yanked=True)
         known = by_path.get(path)
+        if known and known.yanked != presence.yanked:
+            known = replace(known, yanked=presence.yanked)
         # A row that 0.1.0 wrote has no `build_id`, so its record is read once more.
         if known and Presence.of(known) == presence and (known.build_id or not known.cell):
             found[path] = known
+            continue
+        if path + layout.DESCRIPTION not in listing:
+            found[path] = replace(published[path], yanked=presence.yanked)
             continue
         try:
             found[path] = sidecars.read_artifact(path, presence, read)
@@ -109,7 +118,7 @@ def current(
     # A row about a file that could be read from the files beside it was only damaged.
     other_rows = [row for row, path in zip(old.other_rows, unread, strict=True) if path not in found]
     # A published name stays taken, even if somebody deletes its file.
-    removed = old.removed | {one.path: one.sha256 for one in old.artifacts if layout.PUBLISHED in listing}
+    removed = old.removed | {path: one.sha256 for path, one in published.items()}
     removed = {
         path: sha256 for path, sha256 in removed.items() if path not in found or found[path].sha256 != sha256
     }
@@ -125,9 +134,10 @@ def taken_by(path: str, catalogue: Catalogue, listing: Collection[str], read: Re
     return sidecars.read_artifact(path, Presence(), read).sha256
 
 
-def _salvage(content: bytes) -> Catalogue:
+def stored(listing: Collection[str], read: Reader) -> Catalogue:
+    """Return the catalogue that a tree has, or an empty one in place of a damaged one."""
     try:
-        return load(content, layout.CATALOGUE)
+        return load(read(layout.CATALOGUE), layout.CATALOGUE) if layout.CATALOGUE in listing else Catalogue()
     except NewerSchema:
         raise
     except BadInput as error:

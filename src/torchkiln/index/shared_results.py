@@ -23,10 +23,11 @@ def best_tested(artifacts: Iterable[Artifact], others: Iterable[Artifact] = ()) 
 
 
 def lacks_tests(artifact: Artifact, tested: Artifact) -> bool:
-    """Whether a CUDA artifact falls short of the level that its recipe requires."""
-    return artifact.variant.is_cuda and evidence.rank(tested.level) < evidence.rank(artifact.require)
+    """Tell whether an artifact lacks its own import or, for CUDA, the level that its recipe requires."""
+    falls_short = artifact.variant.is_cuda and evidence.rank(tested.level) < evidence.rank(artifact.require)
+    return falls_short or not artifact.has_own_import
 
 
 def _counts_for(other: Artifact, one: Artifact) -> bool:
     same_tests = not one.current_tests or other.tested_with in ("", *one.current_tests.values())
-    return same_tests and not other.yanked
+    return same_tests and one.has_own_import and not other.yanked

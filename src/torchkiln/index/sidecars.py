@@ -8,8 +8,8 @@ from typing import ClassVar, TypeVar
 
 from torchkiln.errors import BadInput
 from torchkiln.model import layout
-from torchkiln.model.artifact import TIME_FORMAT, Artifact
-from torchkiln.model.codec import check_schema, dumps, from_json, loads, to_json
+from torchkiln.model.artifact import TIME_FORMAT, Artifact, Origin
+from torchkiln.model.codec import NewerSchema, check_schema, dumps, from_json, loads, to_json
 from torchkiln.model.label import Label
 from torchkiln.model.results import SPEED, Result, SpeedResult, TestResult
 from torchkiln.store.hashing import value_sha256
@@ -88,16 +88,16 @@ class Presence:
         return Presence(artifact.result_files, artifact.yanked, bool(artifact.uploaded), bool(artifact.url))
 
 
-def present(listing: Collection[str]) -> dict[str, Presence]:
-    """The artifacts of a listing. One counts once its description is there, which is written last."""
+def present(listing: Collection[str], known: Iterable[str] = ()) -> dict[str, Presence]:
+    """Return a listing's artifacts. One counts if it is `known`, or has its description, which comes last."""
     results: dict[str, list[str]] = {}
-    described = []
+    described = set(known)
     for path in listing:
         owner, inside, name = path.rpartition(f"{layout.RESULTS}/")
         if inside and is_result_file(name):
             results.setdefault(owner, []).append(name)
         elif path.endswith(layout.DESCRIPTION):
-            described.append(path.removesuffix(layout.DESCRIPTION))
+            described.add(path.removesuffix(layout.DESCRIPTION))
     return {
         path: Presence(
             tuple(sorted(results.get(path, ()))),
@@ -124,7 +124,12 @@ def read_description(content: bytes, source: str) -> Artifact:
 
 def read_artifact(path: str, presence: Presence, read: Reader) -> Artifact:
     source = path + layout.DESCRIPTION
-    artifact = read_description(read(source), source)
+    try:
+        artifact = read_description(read(source), source)
+    except NewerSchema:
+        raise
+    except BadInput as error:
+        raise BadInput(error.message, "run `torchkiln index` on its tree, which writes it again") from error
     if artifact.path != path:
         raise BadInput(f"{source} describes another file, {artifact.path}", "undo the renaming")
     artifact = replace(
@@ -144,14 +149,22 @@ def read_results(artifact: Artifact, path: str, names: Iterable[str], read: Read
     results: list[Result] = []
     for name in names:
         source = f"{path}{layout.RESULTS}/{name}"
-        value = loads(read(source), source)
         if name.startswith(CURRENT_TESTS):
-            artifact = replace(artifact, current_tests=from_json(CurrentTests, value, source).fingerprints)
-        elif name.startswith(SPEED):
-            results.append(from_json(SpeedResult, value, source))
+            artifact = replace(artifact, current_tests=read_small(CurrentTests, source, read).fingerprints)
         else:
-            results.append(from_json(TestResult, value, source))
+            results.append(parse_result(read(source), source))
     return artifact.with_results(results)
+
+
+def parse_result(content: bytes, source: str) -> Result:
+    value = loads(content, source)
+    if layout.file_name(source).startswith(SPEED):
+        return from_json(SpeedResult, value, source)
+    return from_json(TestResult, value, source)
+
+
+def origin_of(path: str, exists: Callable[[str], bool]) -> Origin:
+    return "stale" if exists(path + layout.STALE) else "adopted" if exists(path + layout.ADOPTED) else "built"
 
 
 def is_result_file(name: str) -> bool:

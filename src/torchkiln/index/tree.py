@@ -2,7 +2,7 @@
 
 import functools
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,15 +15,16 @@ from torchkiln.index.sidecars import (
     CurrentTests,
     Presence,
     Reader,
-    UploadTime,
     description,
+    origin_of,
     presence_of,
     present,
     read_artifact,
+    read_description,
 )
 from torchkiln.model import evidence, layout
-from torchkiln.model.artifact import Artifact
-from torchkiln.model.codec import dumps
+from torchkiln.model.artifact import Artifact, Origin
+from torchkiln.model.codec import NewerSchema, dumps, read_limited
 from torchkiln.model.results import Result, TestResult, file_name
 from torchkiln.store import atomic, locks
 from torchkiln.store.hashing import file_sha256
@@ -37,7 +38,8 @@ class TreeChange:
 
     def __init__(self, dist: Path) -> None:
         self.dist = dist
-        self.is_published = is_published(dist)
+        self._listing = layout.listing(dist)  # before the change
+        self.is_published = layout.is_published(self._listing)
         self.touched: set[str] = set()
         self.described: list[Artifact] = []  # saves reading back what was just written
         self.artifacts: Sequence[Artifact] = ()  # of the whole tree, once the change has ended
@@ -49,25 +51,33 @@ class TreeChange:
         sidecar = _beside(target, layout.DESCRIPTION)
         if self.is_published or _beside(target, layout.YANKED).exists():
             self._refuse_other_bytes(artifact)
+        if artifact.origin == "stale":
+            self.mark(artifact.path, "stale")
         if not (target.is_file() and file_sha256(target) == artifact.sha256):
             self._begin(artifact.path)
             with atomic.replacing(target) as partial:
                 shutil.copyfile(artifact.local_file, partial)
                 sidecar.unlink(missing_ok=True)
+            self.mark(artifact.path, artifact.origin)
         elif self._is_described(artifact):
             return
         self._begin(artifact.path)
         if artifact.core_metadata:
             atomic.write(_beside(target, layout.METADATA), artifact.core_metadata)
-        if self.is_published and not _beside(target, layout.UPLOADED).exists():
-            atomic.write(_beside(target, layout.UPLOADED), dumps(UploadTime.at()))
         atomic.write(sidecar, description(artifact))
         self.described.append(replace(artifact.with_results(()), yanked=False, uploaded=""))
 
-    def record(self, path: str, results: Iterable[Result]) -> None:
-        """Take in the results of a run. They arrive together, so none of them clears another."""
+    def mark(self, path: str, origin: Origin) -> None:
+        for name, suffix in (("stale", layout.STALE), ("adopted", layout.ADOPTED)):
+            if origin == name:
+                atomic.write(_beside(self.dist / path, suffix), b"")
+            else:
+                _beside(self.dist / path, suffix).unlink(missing_ok=True)
+
+    def record(self, path: str, results: Iterable[Result], after: Collection[str] | None = None) -> None:
+        """Take in the results of a run, which clear only the failures that it came `after`."""
         known = _artifact(self.dist, path)
-        arrived = evidence.arrive(results, known.results, known.current_tests.values())
+        arrived = evidence.arrive(results, known.results, known.current_tests.values(), after)
         for result in arrived:
             if result.sha256 != known.sha256:
                 raise _unmatched(result, self.dist)
@@ -108,13 +118,21 @@ class TreeChange:
 
     def rescan(self, *, after_kill: bool = False) -> None:
         """Trust no earlier summary, and describe again each file that was put here or changed by hand."""
+        rows = {one.path: one for one in self._stored.artifacts}
         for path in sorted(filter(layout.is_artifact, layout.listing(self.dist))):
             self._begin(path)
-            file = self.dist / path
-            if _looks_described(file):
+            file, row = self.dist / path, rows.get(path)
+            if path in self._stored.other_paths and _beside(file, layout.DESCRIPTION).exists():
+                continue
+            if _looks_described(file, row):
                 continue
             try:
                 artifact = describe(file)
+                if self.is_published and not self._taken_by(path):
+                    raise BadInput(
+                        f"{file} was put into a published index by hand",
+                        f"move it elsewhere, and run: torchkiln index --add FILE --dist {self.dist}",
+                    )
             except BadInput:
                 # Only the command that was killed knew what it is for, and it is on no page yet.
                 if after_kill and not _beside(file, layout.DESCRIPTION).exists():
@@ -122,16 +140,22 @@ class TreeChange:
                 raise
             if artifact.path != path:
                 raise BadInput(f"{file} is in the wrong folder", f"move it to {self.dist / artifact.path}")
-            self.add(artifact)
+            is_new = not (row or after_kill or _beside(file, layout.STALE).exists())
+            if is_new and artifact.record and not _beside(file, layout.DESCRIPTION).exists():
+                self.mark(path, "adopted")
+            same = row and row.sha256 == artifact.sha256
+            self.add(replace(artifact, repodata=row.repodata) if row and same else artifact)
             _beside(file, layout.DESCRIPTION).touch()
 
+    @functools.cached_property
+    def _stored(self) -> catalogue.Catalogue:
+        return catalogue.stored(self._listing, _reader(self.dist))
+
+    def _taken_by(self, path: str) -> str | None:
+        return catalogue.taken_by(path, self._stored, self._listing, _reader(self.dist))
+
     def _refuse_other_bytes(self, artifact: Artifact) -> None:
-        listing = layout.listing(self.dist)
-        known = catalogue.current(listing, _reader(self.dist))
-        if catalogue.taken_by(artifact.path, known, listing, _reader(self.dist)) not in (
-            None,
-            artifact.sha256,
-        ):
+        if self._taken_by(artifact.path) not in (None, artifact.sha256):
             raise BadInput(
                 f"{self.dist / artifact.path} was published with other bytes, and its name is taken",
                 "put the published file back if it was changed, and raise `build.number` for a new build",
@@ -146,7 +170,7 @@ class TreeChange:
             known = read_artifact(artifact.path, Presence(), _reader(self.dist))
         except (FileNotFoundError, BadInput):
             return False
-        return known.sha256 == artifact.sha256
+        return (known.sha256, known.size) == (artifact.sha256, artifact.size)
 
     def _begin(self, path: str) -> None:
         if not self.touched:
@@ -175,7 +199,7 @@ def changing(dist: Path) -> Iterator[TreeChange]:
 
 
 def is_published(dist: Path) -> bool:
-    return (dist / layout.PUBLISHED).exists()
+    return layout.is_published(layout.listing(dist))
 
 
 def frozen(dist: Path) -> AbstractContextManager[object]:
@@ -184,18 +208,35 @@ def frozen(dist: Path) -> AbstractContextManager[object]:
 
 
 def add(
-    dist: Path, artifact: Artifact, results: Sequence[Result] = (), tests: Mapping[str, str] | None = None
+    dist: Path,
+    artifact: Artifact,
+    results: Sequence[Result] = (),
+    tests: Mapping[str, str] | None = None,
+    earlier: Iterable[Result] = (),
 ) -> Artifact:
-    """Copy an artifact to its place, and rewrite the pages. `tests` are today's fingerprints."""
+    """Copy the newest build of a cell to its place, and rewrite the pages.
+
+    `tests` are today's fingerprints, and `earlier` are results that were stored elsewhere.
+    """
     with changing(dist) as change:
         if tests:
             change.set_tests_like(artifact, tests)
             change.set_tests(artifact.path, tests)
         # Failures first, so that a kill cannot leave the file here without them.
-        change.merge(artifact.path, evidence.arrive(filter(evidence.has_failed, results), (), ()))
+        change.merge(
+            artifact.path, [*earlier, *evidence.arrive(filter(evidence.has_failed, results), (), ())]
+        )
         change.add(artifact)
         change.record(artifact.path, results)
+        change.mark(artifact.path, "built")
         return _artifact(dist, artifact.path)
+
+
+def mark_stale(dist: Path, paths: Iterable[str]) -> None:
+    """No page shows the mark, so none is written again."""
+    with locks.locked(dist):
+        for path in paths:
+            atomic.write(_beside(dist / path, layout.STALE), b"")
 
 
 def set_tests(dist: Path, artifacts: Iterable[Artifact], fingerprints: Mapping[str, str]) -> None:
@@ -204,8 +245,14 @@ def set_tests(dist: Path, artifacts: Iterable[Artifact], fingerprints: Mapping[s
             change.set_tests_like(artifact, fingerprints)
 
 
-def add_results(dist: Path, results: Iterable[Result]) -> None:
-    """Give each result to the artifacts with its sha256. One that has no artifact refuses them all."""
+def add_results(
+    dist: Path,
+    results: Iterable[Result],
+    *,
+    after: Collection[str] | None = None,
+    earlier: Sequence[Result] = (),
+) -> list[Artifact]:
+    """Give each result to the artifacts with its sha256, and return those. Every result must have one."""
     with changing(dist) as change:
         by_hash: dict[str, list[Result]] = {}
         for result in results:
@@ -213,19 +260,26 @@ def add_results(dist: Path, results: Iterable[Result]) -> None:
         artifacts = _catalogue(change, layout.listing(dist)).artifacts
         for sha256 in by_hash.keys() - {one.sha256 for one in artifacts}:
             raise _unmatched(by_hash[sha256][0], dist)
-        for artifact in artifacts:
-            if artifact.sha256 in by_hash:
-                change.record(artifact.path, by_hash[artifact.sha256])
+        tested = [one for one in artifacts if one.sha256 in by_hash]
+        for artifact in tested:
+            change.merge(artifact.path, (one for one in earlier if one.sha256 == artifact.sha256))
+            change.record(artifact.path, by_hash[artifact.sha256], after)
+        return [_artifact(dist, one.path) for one in tested]
 
 
-def artifacts(dist: Path) -> list[Artifact]:
+def artifacts(dist: Path, *, without: Collection[str] = ()) -> list[Artifact]:
     """Every artifact, yanked ones too, by path. A missing folder has none."""
     with frozen(dist):
         listing, read, found = layout.listing(dist), _reader(dist), []
         unknown = functools.cache(lambda: set(catalogue.current(listing, read).other_paths))
         for path, presence in present(listing).items():
+            if path in without:
+                continue
             try:
-                found.append(replace(read_artifact(path, presence, read), local_file=dist / path))
+                origin = origin_of(path, listing.__contains__)
+                found.append(
+                    replace(read_artifact(path, presence, read), local_file=dist / path, origin=origin)
+                )
             except BadInput:
                 # A newer torchkiln's artifact has a row that this one skips too.
                 if path not in unknown():
@@ -260,18 +314,26 @@ def _artifact(dist: Path, path: str) -> Artifact:
     return replace(read_artifact(path, presence_of(dist / path), _reader(dist)), local_file=dist / path)
 
 
-def _looks_described(file: Path) -> bool:
+def _looks_described(file: Path, row: Artifact | None) -> bool:
     """A description is written after its file, so a file that is newer has been changed."""
     described = [file, _beside(file, layout.METADATA)] if file.suffix == ".whl" else [file]
+    sidecar = _beside(file, layout.DESCRIPTION)
     try:
-        written = _beside(file, layout.DESCRIPTION).stat().st_ctime_ns
-        return all(one.stat().st_ctime_ns <= written for one in described)
-    except FileNotFoundError:
+        written = sidecar.stat().st_ctime_ns
+        if any(one.stat().st_ctime_ns > written for one in described):
+            return False
+        said = read_description(read_limited(sidecar), str(sidecar))
+    except NewerSchema:
+        raise
+    except (FileNotFoundError, BadInput):
         return False
+    return said.size == file.stat().st_size and (
+        not row or (row.path, row.sha256) == (said.path, said.sha256)
+    )
 
 
 def _reader(dist: Path) -> Reader:
-    return lambda path: (dist / path).read_bytes()
+    return lambda path: (dist / path).read_bytes() if pages.is_page(path) else read_limited(dist / path)
 
 
 def _beside(file: Path, suffix: str) -> Path:

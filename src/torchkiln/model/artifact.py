@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -21,6 +21,7 @@ from torchkiln.model.torch import FormatName
 from torchkiln.model.variant import Variant
 from torchkiln.store.hashing import value_sha256
 
+Origin = Literal["built", "stale", "adopted"]
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 _IN_MEMORY = {"stored": False}
 _FOLDER_NAMES = re.compile(r"\w[\w.-]* \d+\.\d+", re.ASCII)
@@ -75,6 +76,7 @@ class Artifact:
     level: Level | None = None
     tested_on: str = ""
     tested_with: str = ""  # the fingerprint of the tests that gave `level`
+    lacks_import: bool = False  # though it has a GPU's `level`
     failures: tuple[str, ...] = ()
     slowest_cases: tuple[SlowestCase, ...] = ()
     result_files: tuple[str, ...] = ()  # the names in `FILE.tests/`
@@ -86,6 +88,7 @@ class Artifact:
     results: tuple[Result, ...] = field(default=(), compare=False, metadata=_IN_MEMORY)
     # The fingerprint of each kind of test command, as `build` or `test` last saw them. Only in a workspace.
     current_tests: Mapping[str, str] = field(default_factory=dict, compare=False, metadata=_IN_MEMORY)
+    origin: Origin = field(default="built", compare=False, metadata=_IN_MEMORY)  # as a workspace marks it
     masked_flags_id: str = field(default="", compare=False)  # stands for the values that `record` masks
     local_file: Path | None = field(default=None, compare=False, metadata=_IN_MEMORY)
     core_metadata: bytes = field(default=b"", compare=False, metadata=_IN_MEMORY)  # until a tree holds it
@@ -133,6 +136,15 @@ class Artifact:
     def standing(self) -> list[Result]:
         return evidence.standing(self.results, self.current_tests.values())
 
+    @property
+    def counted(self) -> list[Result]:
+        """The standing results that say something of its level. Only they are published."""
+        return [one for one in self.standing if not evidence.is_only_smoke(one, self.current_tests)]
+
+    @property
+    def has_own_import(self) -> bool:
+        return self.level is not None and not self.lacks_import
+
     def with_record(self, record: BuildRecord | None) -> "Artifact":
         if record is None:
             return self
@@ -153,14 +165,18 @@ class Artifact:
     def with_results(self, results: Iterable[Result]) -> "Artifact":
         """Results about other bytes are left out."""
         own = tuple(dict.fromkeys(result for result in results if result.sha256 == self.sha256))
-        standing = evidence.standing(own, self.current_tests.values())
-        best = evidence.best_pass(standing, self.platform)
+        current = self.current_tests
+        standing = evidence.standing(own, current.values())
+        counted = (one for one in standing if not evidence.is_only_smoke(one, current))
+        passes = evidence.passes_on(counted, self.platform)
+        best = evidence.best_pass(passes)
         return replace(
             self,
             results=own,
             level=best.level if best else None,
             tested_on=(best.gpu or "") if best else "",
             tested_with=best.tests if best else "",
+            lacks_import=bool(best) and not any(evidence.shows_import(one, current) for one in passes),
             failures=tuple(sorted(set(map(evidence.explain_failure, filter(evidence.has_failed, standing))))),
             slowest_cases=_slowest_cases(standing),
         )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import sys
 import types
 import typing
@@ -16,6 +17,7 @@ from torchkiln.model.torch import FormatName
 from torchkiln.model.variant import Variant
 
 _T = TypeVar("_T")
+_MAX_BYTES = 64 * 10**6
 _FROM_TEXT: dict[object, Callable[[str], object]] = {Variant: Variant.parse, FormatName: FormatName}
 
 
@@ -48,7 +50,19 @@ def from_json(kind: type[_T], value: object, source: str) -> _T:
 
 
 def read_json(kind: type[_T], path: Path) -> _T:
-    return from_json(kind, loads(path.read_bytes(), str(path)), str(path))
+    return from_json(kind, loads(read_limited(path), str(path)), str(path))
+
+
+def read_limited(path: Path) -> bytes:
+    """Read a file that ought to be small, and refuse a large one before it fills the memory."""
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size  # 0 for a pipe or a device
+        content = file.read(size or _MAX_BYTES + 1) if size <= _MAX_BYTES else b""
+    if max(size, len(content)) > _MAX_BYTES:
+        raise BadInput(
+            f"{path} is larger than 64 MB, the limit for such a file", "check that it is the right one"
+        )
+    return content
 
 
 def loads(content: bytes, source: str) -> Any:

@@ -2,10 +2,11 @@
 
 A check is one command on one platform, GPU, torch and Python, and the smoke test is a command of its own.
 Results only accumulate. A failure stands until a pass names it in `replaces`, and a pass can name only what
-its tree held when it arrived. So no clock decides, trees merge in any order, and in doubt the failure stands.
+was known before its run began. So no clock decides, trees merge in any order, and in doubt the failure
+stands.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from torchkiln.model.platforms import Platform
@@ -17,6 +18,8 @@ ADD_GPU_COMMAND = (
     'add files = ["tests"], requires = ["pytest"] and gpu-command = ["pytest", "tests"] '
     "under [test] in recipe.toml, or [tool.torchkiln.test] in pyproject.toml"
 )
+# Among the fingerprints of a recipe's tests, these keys say which commands it has.
+HAS_COMMAND, HAS_SMOKE_COMMAND = "command", "smoke-command"
 _RANKS = (None, *LEVELS)
 
 
@@ -38,14 +41,25 @@ def is_outdated(result: Result, current: Collection[str]) -> bool:
     return isinstance(result, TestResult) and bool(current and result.tests) and result.tests not in current
 
 
-def arrive(new: Iterable[Result], known: Sequence[Result], current: Collection[str]) -> list[Result]:
-    """New results as a tree stores them. One that it has seen before is not a new run, and is dropped."""
+def arrive(
+    new: Iterable[Result],
+    known: Sequence[Result],
+    current: Collection[str],
+    after: Collection[str] | None = None,
+) -> list[Result]:
+    """Return new results as a tree stores them. One that it has seen before is no new run, and is dropped.
+
+    `after` are the ids or runs of the failures that came before the run. None stands for all of them.
+    """
     seen = set(map(id_of, known))
+    before = [
+        one for one in known if after is None or not has_failed(one) or {id_of(one), one.run} & {*after}
+    ]
     arrived = []
     for result in new:
         if id_of(result) not in seen:
             seen.add(id_of(result))
-            earlier = (one for one in known if has_passed(result) and _may_replace(result, one, current))
+            earlier = (one for one in before if has_passed(result) and _may_replace(result, one, current))
             arrived.append(replace(result, replaces=tuple(sorted(set(map(id_of, earlier))))))
     return arrived
 
@@ -56,6 +70,17 @@ def standing(results: Sequence[Result], current: Collection[str] = ()) -> list[R
     failures = list(filter(has_failed, left))
     passes = (one for one in left if has_passed(one) and not is_outdated(one, current))
     return failures + [one for one in passes if not any(repeats(one, failure) for failure in failures)]
+
+
+def is_only_smoke(result: Result, current: Mapping[str, str]) -> bool:
+    """Tell whether this passed `smoke-command`, in place of the `command` that the level `import` means."""
+    is_smoke = isinstance(result, TestResult) and result.smoke and result.level == "import"
+    return is_smoke and has_passed(result) and HAS_COMMAND in current and HAS_SMOKE_COMMAND in current
+
+
+def shows_import(result: TestResult, current: Mapping[str, str]) -> bool:
+    """`full` imports the file too, but does not run `command`. `kernels` only unpacks it."""
+    return result.level == "import" or (result.level == "full" and HAS_COMMAND not in current)
 
 
 def repeats(later: Result, earlier: Result) -> bool:
@@ -81,10 +106,14 @@ def has_as_fast_a_rival(later: SpeedResult, failure: SpeedResult) -> bool:
     return all(is_settled(case) for case in failure.cases if case.ratio > SPEED_LIMIT)
 
 
-def best_pass(results: Iterable[Result], platform: Platform | None = None) -> TestResult | None:
+def passes_on(results: Iterable[Result], platform: Platform | None) -> list[TestResult]:
     """Kernels that passed under another platform's build say nothing of this one's host code."""
     tests = (result for result in results if isinstance(result, TestResult) and has_passed(result))
-    passes = (test for test in tests if platform is None or test.platform in ("", platform.subdir))
+    return [test for test in tests if platform is None or test.platform in ("", platform.subdir)]
+
+
+def best_pass(results: Iterable[Result], platform: Platform | None = None) -> TestResult | None:
+    passes = passes_on(results, platform)
     return max(passes, key=lambda result: (rank(result.level), result.gpu or ""), default=None)
 
 

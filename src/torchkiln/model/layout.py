@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -29,6 +30,9 @@ RESULTS = ".tests"
 YANKED = ".yanked"
 UPLOADED = ".uploaded"
 LINK = ".url"  # stands for a file that another host keeps
+# Empty marks, only in a workspace.
+STALE = ".stale"  # a later build of its cell has begun, and has not given these bytes
+ADOPTED = ".adopted"  # it has a build record, but was not built into this tree
 
 _ARTIFACT = re.compile(
     r"whl/(?:torch(?P<torch>\d+\.\d+)/)?(?P<variant>cpu|cu[1-9]\d{1,2}|rocm[1-9]\d?\.\d)/\w[\w.+!-]*\.whl"
@@ -50,6 +54,11 @@ def stated_by(path: str) -> tuple[Variant, str] | None:
 def is_inside(path: str) -> bool:
     """Whether a path is the tree's business. Its root may hold other things too."""
     return path in (CATALOGUE, PAGE, TABLE, PUBLISHED) or path.startswith(("whl/", f"{CHANNEL}/"))
+
+
+def is_published(listing: Collection[str]) -> bool:
+    """Upload times tell it too, since `cp -r site/*` leaves the hidden mark behind."""
+    return PUBLISHED in listing or any(path.endswith(UPLOADED) for path in listing)
 
 
 def file_name(path: str) -> str:

@@ -25,6 +25,15 @@ class Substitution:
 
 
 @dataclass(frozen=True)
+class Secret:
+    path: str
+    kind: str  # such as "a private key", and never the secret itself
+
+    def __str__(self) -> str:
+        return f"{self.path} holds {self.kind}"
+
+
+@dataclass(frozen=True)
 class BuildRecord:
     """`*.dist-info/torchkiln.json`. It names no path, mirror or credential."""
 
@@ -54,6 +63,9 @@ class BuildRecord:
     adjustments: tuple[str, ...] = field(default=(), metadata=_OPTIONAL)  # to what the project asked for
     # Of the files that went in, and that `source_sha256` does not cover, such as a header outside the source.
     other_inputs_sha256: str = field(default="", metadata=_OPTIONAL)
+    # The short hash of each of them that lies in the source. None if there are none, or before 0.3.0.
+    other_sources: tuple[str, ...] | None = field(default=None, metadata=_OPTIONAL)
+    secrets: tuple[Secret, ...] = field(default=(), metadata=_OPTIONAL)  # masked values in the packed files
     fast_compile: bool | None = field(default=None, metadata=_OPTIONAL)
     local: bool = field(default=False, metadata=_OPTIONAL)  # made by the machine's own compilers
 
@@ -66,9 +78,16 @@ class BuildRecord:
 
     @property
     def extra_pages(self) -> tuple[str, ...]:
+        return self._listed_under_publish("extra-pages")
+
+    @property
+    def waived_secrets(self) -> tuple[str, ...]:
+        return self._listed_under_publish("waive-secrets")
+
+    def _listed_under_publish(self, key: str) -> tuple[str, ...]:
         publish = self.recipe.get("publish")
-        pages = publish.get("extra-pages") if isinstance(publish, dict) else None
-        return tuple(map(str, pages)) if isinstance(pages, list) else ()
+        listed = publish.get(key) if isinstance(publish, dict) else None
+        return tuple(map(str, listed)) if isinstance(listed, list) else ()
 
 
 @dataclass(frozen=True)

@@ -2,23 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Literal
 
 from torchkiln import report
-from torchkiln.errors import Failed
 from torchkiln.index import catalogue
 from torchkiln.index.catalogue import Catalogue
-from torchkiln.index.sidecars import Presence, read_artifact
+from torchkiln.index.sidecars import read_results
 from torchkiln.model import layout
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.results import file_name
-from torchkiln.model.variant import CPU
 from torchkiln.publish import policy
 from torchkiln.publish.targets.base import Limits, Target
-from torchkiln.store.hashing import file_sha256
+from torchkiln.recipes.schema import Recipe
 
-Action = Literal["new", "results", "unchanged", "yanked"]
+Action = Literal["new", "results", "repaired", "unchanged", "yanked"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,7 @@ class Decision:
     artifact: Artifact  # with the results of both sides
     action: Action
     untested: bool = False
+    sends_file: bool = False
 
 
 @dataclass
@@ -33,7 +31,8 @@ class Planner:
     target: Target
     limits: Limits  # in place of the target's own
     allow_untested: bool
-    _verified: set[str] = field(default_factory=set)
+    recipes: Mapping[str, Recipe]  # today's, by the artifact's path
+    _searched: dict[tuple[str, bool], list[policy.Refusal]] = field(default_factory=dict)
 
     def plan(
         self,
@@ -50,36 +49,48 @@ class Planner:
         failing = {one.sha256: one for one in (*known.artifacts, *workspace) if one.failures}
         decisions, refusals = [], []
         for artifact in artifacts:
-            there = published.get(artifact.path)
-            decision = self._compare(artifact, there, listing)
-            decisions.append(decision)
-            if artifact.yanked:
-                continue
+            decision = self._compare(artifact, published.get(artifact.path), listing, known)
             if (theirs := self._taken_by(artifact, known, listing)) and theirs != artifact.sha256:
                 refusals.append(policy.other_bytes(artifact.file, artifact.sha256, theirs))
-            if artifact.record and artifact.record.local:
-                refusals.append(policy.local(artifact.file))
-            if decision.action in ("new", "results"):
+            secret = self._secret(decision)
+            if decision.action == "yanked" and secret:
+                # A secret may be why it was yanked, and must not stop a mirror for good.
+                report.warn(f"{secret[0].file} {secret[0].cause}, so only the yanked name is copied")
+                decision = replace(decision, sends_file=False)
+            elif decision.action in ("new", "results"):
+                refusals += secret
                 # The same bytes may have failed under another name.
                 twin = failing.get(artifact.sha256, artifact)
-                failed = (
-                    decision.artifact if twin.path == artifact.path or decision.artifact.failures else twin
-                )
+                own = twin.path == artifact.path or decision.artifact.failures
+                failed = decision.artifact if own else twin
                 refusals += policy.failed(artifact.file, failed, published=decision.action == "results")
-        refusals += self._oversized([one.artifact for one in decisions if one.action == "new"], known)
+                if artifact.path not in known.hashes:
+                    refusals += policy.unfit(artifact)
+            decisions.append(decision)
+        refusals += self._oversized([one.artifact for one in decisions if one.sends_file], known)
         arriving = [one.artifact for one in decisions if one.action in ("new", "results")]
         untested = policy.untested(arriving, published, workspace)
         if not self.allow_untested:
-            refused = {one.path for one in arriving if one.failures}
-            refusals += [refusal for path, refusal in untested.items() if path not in refused]
+            # To put a lost file back publishes nothing new.
+            exempt = {*known.hashes, *(one.path for one in arriving if one.failures)}
+            refusals += [refusal for path, refusal in untested.items() if path not in exempt]
         if refusals:
             raise policy.refuse(refusals)
-        for decision in decisions:
-            if decision.action == "new":
-                self._verify(decision.artifact)
-        # A cpu build needs no pass, but the user hears of one that has none.
-        unproven = {*untested, *(one.path for one in arriving if one.variant == CPU and not one.level)}
-        return [replace(one, untested=one.artifact.path in unproven) for one in decisions]
+        return [replace(one, untested=one.artifact.path in untested) for one in decisions]
+
+    def _secret(self, decision: Decision) -> list[policy.Refusal]:
+        """Each file is read once, however many attempts it takes."""
+        artifact, key = decision.artifact, (decision.artifact.path, decision.sends_file)
+        if key not in self._searched and (decision.sends_file or decision.action == "results"):
+            if decision.sends_file:
+                policy.verify(artifact)
+            recipe = self.recipes.get(artifact.path)
+            waivers = [
+                *(recipe.waived_secrets if recipe else ()),
+                *(artifact.record.waived_secrets if artifact.record else ()),
+            ]
+            self._searched[key] = policy.secret(artifact, waivers, with_file=decision.sends_file)
+        return self._searched.get(key, []) if decision.sends_file or decision.action == "results" else []
 
     def _oversized(self, new: Sequence[Artifact], known: Catalogue) -> Iterator[policy.Refusal]:
         total, site = sum(one.size for one in known.artifacts if not one.url), Limits()
@@ -108,25 +119,16 @@ class Planner:
             else None
         )
 
-    def _compare(self, artifact: Artifact, there: Artifact | None, listing: Mapping[str, str]) -> Decision:
-        if artifact.yanked or artifact.path + layout.YANKED in listing:
-            return Decision(artifact, "yanked")
+    def _compare(
+        self, artifact: Artifact, there: Artifact | None, listing: Mapping[str, str], known: Catalogue
+    ) -> Decision:
+        if artifact.yanked or artifact.path + layout.YANKED in listing or (there and there.yanked):
+            return Decision(
+                artifact, "yanked", sends_file=artifact.yanked and artifact.path not in known.hashes
+            )
         if there is None or self.target.has_lost(there):
-            return Decision(artifact, "new")
-        if there.sha256 != artifact.sha256 or {*map(file_name, artifact.standing)} <= {*there.result_files}:
+            return Decision(artifact, "new", sends_file=True)
+        if there.sha256 != artifact.sha256 or {*map(file_name, artifact.counted)} <= {*there.result_files}:
             return Decision(there, "unchanged")
-        known = read_artifact(there.path, Presence.of(there), self.target.read)
-        return Decision(artifact.with_results(known.results + artifact.results), "results")
-
-    def _verify(self, artifact: Artifact) -> None:
-        """The results speak of the recorded bytes, so those are the only ones that may leave."""
-        if artifact.path in self._verified:
-            return
-        for suffix, sha256 in (("", artifact.sha256), (layout.METADATA, artifact.metadata_sha256)):
-            file = Path(f"{artifact.local_file}{suffix}")
-            if sha256 and (not file.is_file() or file_sha256(file) != sha256):
-                raise Failed(
-                    f"{file} has changed since it was indexed and tested",
-                    "build it again, or accept it with `torchkiln index`, which invalidates its results",
-                )
-        self._verified.add(artifact.path)
+        theirs = read_results(there, there.path, there.result_files, self.target.read)
+        return Decision(artifact.with_results(theirs.results + artifact.results), "results")

@@ -1,15 +1,23 @@
-"""The rules that decide what may be published. They read plain values, and write nothing."""
+"""What may be published. Nothing here writes.
 
-from collections.abc import Mapping, Sequence
+A file is published only if it is the newest build of its cell, has itself passed what its recipe asks for
+today, has no failure against its bytes, and holds no secret. Only a missing pass can be waived by an option.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from torchkiln import report
+from torchkiln.audit import secrets
 from torchkiln.errors import Failed
-from torchkiln.index import shared_results
+from torchkiln.index import ledger, shared_results
 from torchkiln.model import evidence, layout
 from torchkiln.model.artifact import Artifact
+from torchkiln.model.codec import dumps
 from torchkiln.model.evidence import ADD_GPU_COMMAND
 from torchkiln.model.results import LEVELS, Result, SpeedResult, file_name
+from torchkiln.store.hashing import file_sha256
 
 _SHOWN = 30
 
@@ -29,12 +37,46 @@ def other_bytes(file: str, ours: str, theirs: str) -> Refusal:
     )
 
 
-def local(file: str) -> Refusal:
-    return Refusal(
-        file,
-        "was made by one machine's own compilers, and may not work on another",
-        "make it with `torchkiln build`, which uses the pinned ones",
-    )
+def unfit(artifact: Artifact) -> Iterator[Refusal]:
+    """Yield what is wrong with the build that a new file came from."""
+    if artifact.origin == "stale":
+        yield Refusal(
+            artifact.file,
+            "is stale: a later build of its cell failed, was stopped, or gave another file",
+            "run `torchkiln build` until it succeeds; delete a file that a newer one has replaced, "
+            "or leave it out with --only",
+        )
+    if artifact.record and artifact.record.local:
+        yield Refusal(
+            artifact.file,
+            "was made by one machine's own compilers, and may not work on another",
+            "make it with `torchkiln build`, which uses the pinned ones",
+        )
+
+
+def verify(artifact: Artifact) -> None:
+    """The results speak of the recorded bytes, so those are the only ones that may leave."""
+    for suffix, sha256 in (("", artifact.sha256), (layout.METADATA, artifact.metadata_sha256)):
+        file = Path(f"{artifact.local_file}{suffix}")
+        if sha256 and (not file.is_file() or file_sha256(file) != sha256):
+            raise Failed(
+                f"{file} has changed since it was indexed and tested",
+                "build it again, or accept it with `torchkiln index`, which invalidates its results",
+            )
+
+
+def secret(artifact: Artifact, waivers: Collection[str], *, with_file: bool) -> list[Refusal]:
+    """Search all that would leave with an artifact: its results and, `with_file`, itself."""
+    found = []
+    if with_file and artifact.local_file:
+        found = [*secrets.recorded(artifact), *secrets.in_files({artifact.file: artifact.local_file})]
+        # A description is made from the file, so it would only repeat what was found, or waived, there.
+        name = artifact.file + layout.DESCRIPTION
+        found = found or secrets.in_files({name: artifact.local_file.with_name(name)})
+    for result in artifact.counted:
+        if result.detail:
+            found += secrets.in_text(f"{artifact.file}{layout.RESULTS}/{file_name(result)}", dumps(result))
+    return [Refusal(one.path, f"holds {one.kind}", secrets.FIX) for one in secrets.unwaived(found, waivers)]
 
 
 def too_large(artifact: Artifact, limit: int) -> Refusal:
@@ -71,16 +113,11 @@ def failed(file: str, artifact: Artifact, *, published: bool) -> list[Refusal]:
 def untested(
     arriving: Sequence[Artifact], published: Mapping[str, Artifact], workspace: Sequence[Artifact]
 ) -> dict[str, Refusal]:
-    """By path, the new CUDA artifacts that lack a pass, of their own or of another Python of their cell."""
+    """Return, by path, why each new file lacks a pass. Another Python's may stand for its GPU pass."""
     together = {**published, **{one.path: one for one in arriving}}
     best = shared_results.best_tested(together.values(), workspace)
     return {
-        artifact.path: Refusal(
-            artifact.file,
-            f"needs a pass at level {artifact.require}, and has {best[artifact.path].level or 'none'}"
-            + _why_none(artifact),
-            _how_to_test(artifact),
-        )
+        artifact.path: _lacking(artifact, best[artifact.path])
         for artifact in arriving
         if artifact.path not in published and shared_results.lacks_tests(artifact, best[artifact.path])
     }
@@ -105,24 +142,40 @@ def _how_to_clear(artifact: Artifact, failure: Result) -> str:
         )
         place = f" with {', '.join(filter(None, facts))}" if any(facts) else ""
         check = f"`torchkiln {'build' if failure.smoke else 'test'}`{place}"
-    stored = f"{artifact.local_file}{layout.RESULTS}/{file_name(failure)}"
-    return f"if the host was at fault, pass {check}, or delete {stored}"
+    stored = (Path(f"{artifact.local_file}{layout.RESULTS}/{file_name(failure)}"), ledger.file_of(failure))
+    files = " and ".join(str(file) for file in stored if file.exists())
+    return f"if the host was at fault, pass {check}" + (f", or delete {files}" if files else "")
 
 
-def _why_none(artifact: Artifact) -> str:
+def _lacking(artifact: Artifact, tested: Artifact) -> Refusal:
+    """Name the GPU's level first, since the run that gives it gives the import too."""
+    if artifact.variant.is_cuda and evidence.rank(tested.level) < evidence.rank(artifact.require):
+        level, cause = (
+            artifact.require,
+            f"needs a pass at level {artifact.require}, and has {tested.level or 'none'}",
+        )
+        cause += "" if artifact.has_own_import or level == "import" else ", nor has it passed its own import"
+    else:
+        level, cause = "import", "needs a pass at level import, of its own"
+    return Refusal(artifact.file, cause + _why_none(artifact, level), _how_to_test(artifact, level))
+
+
+def _why_none(artifact: Artifact, level: str) -> str:
     passes = [test for test in artifact.tests if evidence.has_passed(test)]
     if elsewhere := [test for test in passes if test.platform not in ("", str(artifact.platform))]:
         return f" (a pass on {elsewhere[0].platform} does not count for {artifact.platform})"
     outdated = (test for test in passes if evidence.is_outdated(test, artifact.current_tests.values()))
-    is_edited = any(evidence.rank(test.level) >= evidence.rank(artifact.require) for test in outdated)
-    return " (its tests were edited after they passed)" if is_edited else ""
+    if any(evidence.rank(test.level) >= evidence.rank(level) for test in outdated):
+        return " (its tests were edited after they passed)"
+    only_smoke = not artifact.has_own_import and len(artifact.counted) < len(artifact.standing)
+    return " (`smoke-command` passed, but `command` has not run)" if only_smoke else ""
 
 
-def _how_to_test(artifact: Artifact) -> str:
-    needs_gpu = evidence.rank(artifact.require) > evidence.rank("import")
-    step = "run `torchkiln test`" + (" on a GPU host (or --bundle, then --results)" if needs_gpu else "")
-    enough = LEVELS[evidence.rank(artifact.require) - 1 :]
-    if needs_gpu and not any(artifact.current_tests.get(level) for level in enough):
+def _how_to_test(artifact: Artifact, level: str) -> str:
+    needs_gpu = level != "import"
+    step = f"run `torchkiln test`{' on a GPU host' if needs_gpu else ''} (or --bundle, then --results)"
+    enough = LEVELS[evidence.rank(level) - 1 :]
+    if needs_gpu and not any(artifact.current_tests.get(one) for one in enough):
         # Without fingerprints, the recipe has never been seen, and may have the command.
         lead = "its recipe has no GPU test" if artifact.current_tests else "if its recipe has no GPU test"
         step = f"{lead}: {ADD_GPU_COMMAND}; then {step}"

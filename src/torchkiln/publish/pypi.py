@@ -6,16 +6,18 @@ from pathlib import Path
 
 from torchkiln import report
 from torchkiln.errors import BadInput, Failed
-from torchkiln.index import tree
+from torchkiln.index import ledger, tree
 from torchkiln.index.catalogue import Catalogue
 from torchkiln.model import requirements, table
+from torchkiln.model.artifact import Artifact
 from torchkiln.model.torch import FormatName
 from torchkiln.model.versions import numbers
+from torchkiln.publish import asked
 from torchkiln.publish.changes import Decision, Planner
 from torchkiln.publish.targets.base import Limits
 from torchkiln.publish.targets.folder import FolderTarget
 from torchkiln.recipes import cells
-from torchkiln.recipes.schema import Recipe
+from torchkiln.recipes.schema import Recipe, StagedSource
 from torchkiln.store import atomic
 from torchkiln.testing import selection as built
 from torchkiln.testing.job import TestJob
@@ -23,7 +25,7 @@ from torchkiln.testing.job import TestJob
 _SIZE_LIMIT = 100 << 20  # until PyPI's administrators raise it for a project
 
 
-def choose(dist: Path, recipe: Recipe, selection: cells.Selection, source_sha256: str) -> list[TestJob]:
+def choose(dist: Path, recipe: Recipe, selection: cells.Selection, source: StagedSource) -> list[TestJob]:
     """One torch release's wheels, the newest unless one is selected, for the torch that PyPI has."""
     if FormatName.CONDA in (*selection.formats, *(cell.format for cell in selection.cells)):
         raise BadInput("PyPI takes no conda package", "select wheels")
@@ -44,7 +46,7 @@ def choose(dist: Path, recipe: Recipe, selection: cells.Selection, source_sha256
     current = [
         one
         for one in fitting
-        if (one.artifact.source_sha256, one.artifact.build_number) == (source_sha256, recipe.build.number)
+        if _is_from(one.artifact, source) and one.artifact.build_number == recipe.build.number
     ]
     if not current:
         raise Failed(
@@ -70,22 +72,36 @@ def choose(dist: Path, recipe: Recipe, selection: cells.Selection, source_sha256
     return chosen
 
 
+def _is_from(artifact: Artifact, source: StagedSource) -> bool:
+    """Tell whether every file that went into it is as it was, packed data too."""
+    record = artifact.record
+    if not record or record.source_sha256 != source.sha256:
+        return False
+    if record.other_sources is None:
+        return not record.other_inputs_sha256
+    return {entry.partition(" ")[2][:16] for entry in source.files.values()}.issuperset(record.other_sources)
+
+
 def _pypi_variants(found: Sequence[TestJob]) -> str:
     builds = (build for one in found for build in table.builds(one.artifact.torch) if build.on_pypi)
     return "".join(dict.fromkeys(f"; for torch {build.release} it is {build.variant}" for build in builds))
 
 
-def admit(chosen: Sequence[TestJob], dist: Path, scratch: Path, *, allow_untested: bool) -> list[Decision]:
+def admit(
+    chosen: Sequence[TestJob], source: StagedSource, dist: Path, scratch: Path, *, allow_untested: bool
+) -> list[Decision]:
     """Through the same gate as `publish`. `scratch` is an empty folder, which stands for the destination."""
-    artifacts = [one.artifact for one in chosen]
+    recipes = {one.artifact.path: one.recipe for one in chosen}
+    workspace = asked.apply(ledger.recall(tree.artifacts(dist)), recipes, lambda _: source)
+    artifacts = [one for one in workspace if one.path in recipes]
     for artifact in artifacts:
         if direct := next((line for line in artifact.requires if requirements.parse(line).url), None):
             raise Failed(
                 f"{artifact.file} requires {direct}, and PyPI refuses a requirement with a URL",
                 "require it by name and version",
             )
-    planner = Planner(FolderTarget(scratch), Limits(), allow_untested)
-    return planner.plan(artifacts, tree.artifacts(dist), {}, Catalogue())
+    planner = Planner(FolderTarget(scratch), Limits(), allow_untested, recipes)
+    return planner.plan(artifacts, workspace, {}, Catalogue())
 
 
 def deliver(files: Sequence[Path], folder: Path) -> None:

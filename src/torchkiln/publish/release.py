@@ -3,7 +3,7 @@
 import difflib
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
@@ -14,15 +14,17 @@ from urllib.parse import unquote
 
 from torchkiln import report
 from torchkiln.errors import BadInput, Unavailable
-from torchkiln.index import catalogue, pages, tree
-from torchkiln.index.sidecars import UploadTime, Yank, present
+from torchkiln.index import catalogue, ledger, pages, tree
+from torchkiln.index.sidecars import UploadTime, Yank
 from torchkiln.model import layout
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.codec import dumps
 from torchkiln.model.results import file_name
-from torchkiln.publish import policy
+from torchkiln.publish import asked, damage, policy
 from torchkiln.publish.changes import Decision, Planner
 from torchkiln.publish.targets.base import PUBLISHED_TEXT, Conflict, Limits, Target, Upload
+from torchkiln.publish.targets.folder import FolderTarget
+from torchkiln.recipes.schema import SourceOf
 
 _T = TypeVar("_T")
 _Item = TypeVar("_Item")
@@ -32,30 +34,54 @@ _ATTEMPTS = 30
 def publish(
     dist: Path,
     target: Target,
+    source_of: SourceOf,
     *,
     only: Sequence[str] = (),
     limits: Limits | None = None,
     allow_untested: bool = False,
     dry_run: bool = False,
 ) -> list[Decision]:
-    planner = Planner(target, limits or Limits(), allow_untested)
+    """`dist` is a workspace, or a published copy to mirror."""
 
     def attempt(listing: Mapping[str, str]) -> list[Decision]:
         known = catalogue.current(listing, target.read)
+        repairs = damage.repairs(damage.find(target, listing, known), workspace)
         decisions = planner.plan(artifacts, workspace, listing, known)
-        arriving = [decision.artifact for decision in decisions if decision.action == "new"]
+        arriving = [decision.artifact for decision in decisions if decision.sends_file]
         versions = _page_versions(target, listing, known, arriving)
+        _report_damage(known, repairs, arriving)
         if not dry_run:
             _prepare(target, listing)
-            dated = _date_old_files(target, known.artifacts)
+            for damaged, content in repairs.items():
+                target.restore(damaged.path, content)
+            listing = {**listing, **dict.fromkeys((one.path for one in repairs), "")}
+            dated = _date_old_files(target, known)
+            # The names of yanked files that stay behind are taken, as are those of deleted ones.
+            names = deleted | {one.path: one.sha256 for one in artifacts if one.yanked}
+            names = {
+                path: sha256 for path, sha256 in names.items() if known.hashes.get(path, sha256) == sha256
+            }
+            _copy_yanks(dist, target, names, {one.path for one in artifacts if one.yanked}, listing)
             new = _upload_all(dist, target, decisions, listing)
-            _write_pages(target, versions, [*dated, *new])
+            _write_pages(target, versions, [*dated, *new], names)
             target.commit(_describe(new))
-        return decisions
+        repaired = {one.row.path for one in repairs}
+        return [
+            replace(one, action="repaired")
+            if one.action == "unchanged" and one.artifact.path in repaired
+            else one
+            for one in decisions
+        ]
 
     with tree.frozen(dist):
-        workspace = tree.artifacts(dist)
+        is_mirror = tree.is_published(dist)
+        workspace, deleted = _read_copy(dist) if is_mirror else (tree.artifacts(dist), {})
+        workspace = ledger.recall(workspace)
+        recipes = asked.find_recipes(_select(workspace, only, dist))
+        # A published file's tests are those of its day.
+        workspace = workspace if is_mirror else asked.apply(workspace, recipes, source_of)
         artifacts = _select(workspace, only, dist)
+        planner = Planner(target, limits or Limits(), allow_untested, recipes)
         return _until_settled(target, attempt)
 
 
@@ -63,14 +89,15 @@ def yank(target: Target, files: Sequence[str], *, reason: str = "", dry_run: boo
     """Take files off every page. They stay where they are, so a link with a hash still works."""
 
     def attempt(listing: Mapping[str, str]) -> list[str]:
-        published = list(present(listing))
+        known = catalogue.current(listing, target.read)
+        published = [one.path for one in known.artifacts]
         paths = list(dict.fromkeys(_find(file, published) for file in files))
         if not dry_run:
-            versions = _page_versions(target, listing, catalogue.current(listing, target.read), ())
+            versions = _page_versions(target, listing, known, ())
             _prepare(target, listing)
             for path in paths:
                 if path + layout.YANKED not in listing:
-                    target.create(path + layout.YANKED, dumps(Yank(reason)))
+                    target.create(path + layout.YANKED, dumps(Yank(report.redact(reason))))
             _write_pages(target, versions)
             target.commit(f"Yank {', '.join(map(layout.file_name, paths))}")
         return paths
@@ -92,6 +119,42 @@ def _until_settled(target: Target, attempt: Callable[[Mapping[str, str]], _T]) -
     raise Unavailable(f"the destination changed during each of {_ATTEMPTS} attempts", "run this again later")
 
 
+def _read_copy(copy: Path) -> tuple[list[Artifact], dict[str, str]]:
+    """Return a published copy's artifacts and deleted names, unless a mirror would inherit its damage."""
+    source = FolderTarget(copy)
+    listing = source.listing()
+    known = catalogue.current(listing, source.read)
+    found = damage.find(source, listing, known)
+    damage.refuse(found, str(copy))
+    yanked = {one.path for one in known.artifacts if one.yanked}
+    unusable = {one.row.path: one.row.sha256 for one in found if one.suffix != layout.YANKED}
+    sound = [replace(one, yanked=one.path in yanked) for one in tree.artifacts(copy, without=unusable)]
+    return sound, known.removed | unusable
+
+
+def _report_damage(
+    known: catalogue.Catalogue, repairs: Iterable[damage.Damage], arriving: Sequence[Artifact]
+) -> None:
+    for one in repairs:
+        report.warn(f"at the destination, {one.path} {one.cause}; publishing puts it back")
+    kept = {one.path for one in (*known.artifacts, *arriving)}
+    for gone in (one for one in known.earlier if one.path not in kept and not one.yanked):
+        report.warn(
+            f"{gone.path} is gone from the destination, and leaves its pages; "
+            "publishing the same file puts it back"
+        )
+
+
+def _copy_yanks(
+    dist: Path, target: Target, names: Iterable[str], yanked: Collection[str], listing: Mapping[str, str]
+) -> None:
+    """Before the files, so that no other publisher puts one of them on a page."""
+    for path in names:
+        marker = dist / (path + layout.YANKED)
+        if (path in yanked or marker.exists()) and path + layout.YANKED not in listing:
+            target.create(path + layout.YANKED, marker.read_bytes() if marker.exists() else dumps(Yank()))
+
+
 def _page_versions(
     target: Target, listing: Mapping[str, str], known: catalogue.Catalogue, arriving: Sequence[Artifact]
 ) -> Mapping[str, str]:
@@ -110,10 +173,14 @@ def _prepare(target: Target, listing: Mapping[str, str]) -> None:
         target.create(layout.PUBLISHED, PUBLISHED_TEXT)
 
 
-def _date_old_files(target: Target, artifacts: Sequence[Artifact]) -> list[Artifact]:
+def _date_old_files(target: Target, known: catalogue.Catalogue) -> list[Artifact]:
     """Release 0.1.0 wrote no upload times. What the host remembers is kept, before a copy can lose it."""
-    undated = [one for one in artifacts if not one.uploaded]
-    arrivals = target.arrivals([one.path for one in undated]) if undated else {}
+    undated = [one for one in known.artifacts if not one.uploaded]
+    if not undated:
+        return []
+    # The catalogue knows a time whose file was lost.
+    listed = {one.path: datetime.fromisoformat(one.uploaded) for one in known.earlier if one.uploaded}
+    arrivals = {**target.arrivals([one.path for one in undated]), **listed}
     return _each(
         target, lambda one: replace(one, uploaded=_date(target, one.path, arrivals.get(one.path))), undated
     )
@@ -129,15 +196,15 @@ def _upload_all(
     dist: Path, target: Target, decisions: Sequence[Decision], listing: Mapping[str, str]
 ) -> list[Artifact]:
     """Returns the new artifacts, as the destination now has them."""
-    due = [decision for decision in decisions if decision.action in ("new", "results")]
+    due = [decision for decision in decisions if decision.sends_file or decision.action == "results"]
     if not due:
         return []
-    total = sum(decision.artifact.size for decision in due if decision.action == "new")
+    total = sum(decision.artifact.size for decision in due if decision.sends_file)
     with report.step(f"copy {len(due)} of {len(decisions)} ({report.size(total)})", total or None) as advance:
 
         def upload(decision: Decision) -> Artifact | None:
             uploaded = _upload(dist, target, decision, listing)
-            if decision.action != "new":
+            if not decision.sends_file:
                 return None
             advance(decision.artifact.size)
             return _as_published(decision.artifact, uploaded)
@@ -160,12 +227,12 @@ def _upload(dist: Path, target: Target, decision: Decision, listing: Mapping[str
     """Returns its upload time, if this is its first upload."""
     artifact, path = decision.artifact, decision.artifact.path
     # The file claims the name, so of two publishers with different bytes only one goes on.
-    is_due = decision.action == "new" and path not in listing
+    is_due = decision.sends_file and path not in listing
     is_taken = is_due and not target.create(path, Upload(dist / path, artifact.sha256))
     if is_taken and (theirs := target.sha256(path)) != artifact.sha256:
         raise policy.refuse([policy.other_bytes(artifact.file, artifact.sha256, theirs)])
     uploaded = "" if path + layout.UPLOADED in listing else _date(target, path)
-    beside = {f"{layout.RESULTS}/{file_name(result)}": dumps(result) for result in artifact.standing}
+    beside = {f"{layout.RESULTS}/{file_name(result)}": dumps(result) for result in artifact.counted}
     if artifact.metadata_sha256 and path + layout.METADATA not in listing:
         beside[layout.METADATA] = (dist / (path + layout.METADATA)).read_bytes()
     # Last, since any publisher puts a described file on the pages.
@@ -178,17 +245,26 @@ def _upload(dist: Path, target: Target, decision: Decision, listing: Mapping[str
 
 def _as_published(artifact: Artifact, uploaded: str) -> Artifact:
     """Cleared failures, outdated passes and the results of other bytes stay behind."""
-    names = tuple(sorted(map(file_name, artifact.standing)))
-    return replace(artifact, result_files=names, current_tests={}, uploaded=uploaded, url="").with_results(
-        artifact.standing
+    names = tuple(sorted(map(file_name, artifact.counted)))
+    require = artifact.record.publish_require if artifact.record else "kernels"  # as its description says
+    there = replace(
+        artifact, result_files=names, current_tests={}, require=require, uploaded=uploaded, url=""
     )
+    return there.with_results(artifact.counted)
 
 
-def _write_pages(target: Target, versions: Mapping[str, str], written: Sequence[Artifact] = ()) -> None:
+def _write_pages(
+    target: Target,
+    versions: Mapping[str, str],
+    written: Sequence[Artifact] = (),
+    taken: Mapping[str, str] | None = None,
+) -> None:
     """`versions` were read before the listing below, so no page is ever replaced from an older view."""
     current = catalogue.current(
         target.listing(), target.read, at_hand=written, distrust={one.path for one in written}
     )
+    lacking = {path: sha256 for path, sha256 in (taken or {}).items() if path not in current.hashes}
+    current = replace(current, removed=current.removed | lacking)
     for path, content in target.spread(pages.render(current)).items():
         version = versions.get(path)
         if version is None or not target.holds(version, content):

@@ -1,7 +1,6 @@
 """What a release still has to build, and how to share that among a workflow's jobs."""
 
 import re
-import tomllib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -14,6 +13,7 @@ from torchkiln.model import layout
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.cell import Cell
 from torchkiln.publish import targets
+from torchkiln.recipes.fields import read_toml
 from torchkiln.recipes.schema import Recipe, SourceOf, StagedSource
 
 _LIMITED_API = re.compile(rb"(?i)limited.api|py.api\b|abi3")
@@ -116,9 +116,8 @@ def _published_builds(
 
 def _declared_version(project: Path) -> str | None:
     """As far as can be told without running the project's code."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        text = (project / "pyproject.toml").read_text(encoding="utf-8-sig")
-        return str(tomllib.loads(text)["project"]["version"])
+    with suppress(OSError, BadInput, LookupError, TypeError):
+        return str(read_toml(project / "pyproject.toml")["project"]["version"])
     with suppress(OSError, ValueError):
         if match := re.search(r"^Version: *(\S+)", (project / "PKG-INFO").read_text("utf-8"), re.MULTILINE):
             return match[1]

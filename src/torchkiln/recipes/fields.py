@@ -11,6 +11,8 @@ from torchkiln.errors import BadInput
 
 MAX_BYTES = 10**6
 _T = TypeVar("_T")
+# tomllib's time grows with the square of a key's parts.
+_LONG_KEY = re.compile(rb"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){50}""")
 
 
 class Number(str):
@@ -23,6 +25,11 @@ def read_toml(path: Path, shown: str | None = None) -> dict[str, Any]:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise BadInput(f"{shown} is larger than 1 MB, the limit for a recipe", "check that it is the recipe")
+    if key := _LONG_KEY.search(content):
+        line = content.count(b"\n", 0, key.start()) + 1
+        raise BadInput(
+            f"{shown} has a key of more than 50 parts (line {line})", "check that it is the recipe"
+        )
     try:
         return tomllib.loads(content.decode("utf-8-sig"), parse_float=Number)
     except UnicodeDecodeError as error:

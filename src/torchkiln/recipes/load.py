@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,17 @@ def required(name: str, *, beside: Path) -> Recipe | None:
     return _from_file(file) if file else None
 
 
+def nearby(name: str) -> Recipe | None:
+    """Return the recipe of that name in this folder, or under ./recipes."""
+    here = Path()
+    if (here / _RECIPE).is_file() or _own_tables(_pyproject(here)) is not None:
+        recipe = _from_folder(here)
+        if canonicalize_name(recipe.name) == name:
+            return recipe
+    file = repository().get(name)
+    return _from_file(file) if file else None
+
+
 def with_source(described: Path, source: dict[str, str], name: str) -> Recipe:
     """What a recipe's file or a project's folder says, for the source in this table."""
     if described.is_file():
@@ -116,7 +128,8 @@ def _named(argument: str) -> Recipe:
 
 def _from_file(file: Path) -> Recipe:
     folder = file.parent.resolve()
-    return parse(read_toml(file), str(file), folder, source=folder if _is_project(folder) else None)
+    recipe = parse(read_toml(file), str(file), folder, source=folder if _is_project(folder) else None)
+    return replace(recipe, file=folder / file.name)
 
 
 def _from_folder(folder: Path) -> Recipe:
@@ -134,7 +147,8 @@ def _from_project(folder: Path) -> Recipe:
     pyproject, root = _pyproject(folder), folder.resolve()
     name = _project_name(root, pyproject, root.name)
     shown = f"{folder / 'pyproject.toml'} [tool.torchkiln]"
-    return parse(_own_tables(pyproject) or {}, shown, root, name=name, source=root)
+    recipe = parse(_own_tables(pyproject) or {}, shown, root, name=name, source=root)
+    return replace(recipe, file=next(filter(Path.is_file, (root / file for file in PROJECT_FILES)), None))
 
 
 def _from_archive(archive: Path, stem: str) -> Recipe:

@@ -68,7 +68,7 @@ def parse(
         raise top.problem(
             "name", f"is {name!r}" if name else "is missing", 'write the package\'s name: name = "my-ops"'
         )
-    publish = top.table("publish", ("index-url", "require", "extra-pages"))
+    publish = top.table("publish", ("index-url", "require", "extra-pages", "waive-secrets"))
     origin = _source(top.table("source", _SOURCE_KEYS), folder, source)
     blocks = top.tables("matrix", ("torch", "variants", "python", "formats", "platforms", "exclude"))
     build = _build(top.table("build", None))
@@ -84,6 +84,7 @@ def parse(
         conda_channels=top.table("conda", ("channels",)).texts("channels") or ("conda-forge",),
         index_url=publish.text("index-url"),
         publish_require=_level(publish),
+        waived_secrets=_waived_secrets(publish),
         recorded={**_recorded(name, origin, build), "publish": _recorded_publish(publish)},
         summary=top.text("summary") or "",
         name_is_stated="name" in values,
@@ -314,7 +315,13 @@ def _recorded_publish(fields: Table) -> dict[str, Any]:
                 f"holds {page!r}, which {problem}",
                 'write it like "whl/torch-{torch_full}+{variant}.html"',
             )
-    return {"require": _level(fields), **({"extra-pages": list(pages)} if pages else {})}
+    lists = {"extra-pages": pages, "waive-secrets": _waived_secrets(fields)}
+    return {"require": _level(fields), **{key: list(words) for key, words in lists.items() if words}}
+
+
+def _waived_secrets(publish: Table) -> tuple[str, ...]:
+    fields = publish.table("waive-secrets", None)
+    return tuple(fields.checked(path, _inner_path, path) for path in _waivers(fields))
 
 
 def _level(fields: Table) -> Level:

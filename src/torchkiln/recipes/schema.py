@@ -114,6 +114,8 @@ class Recipe:
     conda_channels: tuple[str, ...] = ("conda-forge",)
     index_url: str | None = None
     publish_require: Level = "kernels"
+    waived_secrets: tuple[str, ...] = ()  # patterns of paths
+    file: Path | None = field(default=None, compare=False)  # that it was read from
     summary: str = ""
     name_is_stated: bool = True  # else it was guessed from the project
     # The tables as in TOML, less anything that names a path, mirror or credential: for the build record.
@@ -145,6 +147,7 @@ class StagedSource:
     hashed: frozenset[str] = frozenset()  # in a folder, those that the build scripts name; else all
     history: GitHistory | None = None  # only for scripts that use git
     left_out: tuple[str, ...] = ()  # not committed, and ignored or a leftover; those in packages come first
+    ignored_beside_recipe: frozenset[str] = frozenset()  # by git, where test files are looked up too
     runs_cmake: bool = False
     scripts: frozenset[str] = frozenset()  # the files that the build runs
     variables: frozenset[str] = frozenset()  # that its CMake, make and shell scripts name

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchkiln import report
+from torchkiln.audit import secrets
 from torchkiln.errors import BadInput, Failed
 from torchkiln.model import evidence, table
 from torchkiln.model.versions import numbers
@@ -85,6 +86,7 @@ def write(
             packer.add(job, under_test=job.file in under_test, is_launcher=job.file in launching)
         lacking = _carry_requirements(packer, carried)
         packer.finish()
+        _refuse_secrets(partial, carried)
         (partial / "README.txt").write_text("\n".join(_instructions(gate, ".", lacking)) + "\n")
         size = sum(path.stat().st_size for path in partial.rglob("*") if path.is_file())
         _replace(target, partial)
@@ -92,6 +94,16 @@ def write(
         cache.remove_tree(partial)
     needs = {job.file.name: _needs(job, launchers) for job in tested}
     return Bundle(target, size, needs, _instructions(gate, target.name, lacking))
+
+
+def _refuse_secrets(folder: Path, carried: Sequence[TestJob]) -> None:
+    artifacts = [one for job in carried for one in (job.artifact, *job.needs)]
+    waivers = {path for job in carried for path in job.recipe.waived_secrets}
+    waivers.update(
+        path for job in carried for one in job.needs if one.record for path in one.record.waived_secrets
+    )
+    recorded = [secret for artifact in artifacts for secret in secrets.recorded(artifact)]
+    secrets.refuse(dict.fromkeys([*recorded, *secrets.in_folder(folder)]), waivers, "write the bundle")
 
 
 def _launchers(dist: Path, tested: Sequence[TestJob]) -> list[TestJob]:
@@ -136,7 +148,8 @@ def _carry_requirements(packer: Packer, carried: Sequence[TestJob]) -> list[str]
 
 
 def _has_something_to_run(job: TestJob) -> bool:
-    return not job.cell.cuda or job.recipe.test.has_gpu_test or bool(job.recipe.test.bench_command)
+    tests = job.recipe.test
+    return not job.cell.cuda or job.needs_import or tests.has_gpu_test or bool(tests.bench_command)
 
 
 def _needs(job: TestJob, launchers: Sequence[TestJob]) -> str:

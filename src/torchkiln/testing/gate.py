@@ -1,12 +1,12 @@
 """The test gate: run or take in results, keep them beside their artifacts, and show them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from torchkiln import report
 from torchkiln.errors import BadInput, KilnError
-from torchkiln.index import tree
-from torchkiln.model import evidence
+from torchkiln.index import ledger, tree
 from torchkiln.model.results import TestResult
 from torchkiln.recipes.schema import SourceOf
 from torchkiln.store import cache
@@ -14,13 +14,17 @@ from torchkiln.testing import local, run_report, selection, suite
 from torchkiln.testing.job import TestJob
 
 
-def note_current_tests(dist: Path, jobs: Sequence[TestJob], source_of: SourceOf) -> None:
-    """Tell the tree what the tests are today, which invalidates passes under earlier ones."""
+def note_current_tests(dist: Path, jobs: Sequence[TestJob], source_of: SourceOf) -> list[TestJob]:
+    """Tell the tree what the tests are today, and return the jobs with the passes that then count."""
     for recipe in {job.recipe.name: job.recipe for job in jobs}.values():
         current = suite.fingerprints(
             recipe, suite.files(recipe, source_of(recipe) if recipe.test.files else None)
         )
         tree.set_tests(dist, [job.artifact for job in jobs if job.recipe.name == recipe.name], current)
+    for job in jobs:
+        ledger.remember_recipe(job.artifact.sha256, job.recipe.file)
+    noted = {one.path: one for one in ledger.recall(tree.artifacts(dist))}
+    return [replace(job, artifact=noted.get(job.artifact.path, job.artifact)) for job in jobs]
 
 
 def test_here(
@@ -33,35 +37,38 @@ def test_here(
         log = cache.new_log(f"test-{job.cell.id}")
         try:
             with report.subject(job.cell.id), report.step("install and test"):
-                found = local.run(
+                run = local.run(
                     "test", [job], log, source_of, launchers=selection.local_launchers(dist, [job])
-                ).results
+                )
         except KilnError as error:
             report.error(error)
             errors.append(error)
             continue
-        if any(result.outcome == "failed" for result in found):
+        if any(result.outcome == "failed" for result in run.results):
             report.info(f"full log: {log}")
-        tree.add_results(dist, found)
-        results += found
+        for problem in run_report.keep(dist, run, run.results):
+            report.warn(problem)
+        results += run.results
     return results, errors
 
 
 def take_in(dist: Path, files: Sequence[Path]) -> tuple[list[TestResult], bool]:
-    """Returns the results, and whether they are whole and current. One bad file refuses them all."""
-    runs = [run_report.take_back(file, dist) for file in files]
-    for file, run in zip(files, runs, strict=True):
-        if not run.results:
-            raise BadInput(f"{file} holds no test result", "run the bundle with `python run.py test`")
+    """Return the results, and whether they are whole and current. A bad file refuses all but the failures."""
+    runs, errors = [], []
+    for file in files:
+        try:
+            runs.append(run_report.take_back(file, dist))
+            if not runs[-1].results:
+                raise BadInput(f"{file} holds no test result", "run the bundle with `python run.py test`")
+        except (BadInput, OSError) as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    problems = [problem for run in runs for problem in run_report.keep(dist, run, run.results)]
+    for problem in dict.fromkeys(problems):
+        report.warn(problem)
     results = [result for run in runs for result in run.results]
-    tree.add_results(dist, results)
-    current = {one.sha256: one.current_tests.values() for one in tree.artifacts(dist)}
-    outdated = dict.fromkeys(
-        one.artifact for one in results if evidence.is_outdated(one, current[one.sha256])
-    )
-    for name in outdated:
-        report.warn(f"the tests of {name} were edited after its bundle was made, so its passes do not count")
-    return results, not outdated and all(run.finished for run in runs)
+    return results, not problems and all(run.finished for run in runs)
 
 
 def show(results: Sequence[TestResult]) -> None:

@@ -45,6 +45,12 @@ class TestJob:
         return formats.of(self.artifact.format).PIP_INSTALLS
 
     @property
+    def needs_import(self) -> bool:
+        """Whether it has yet to pass the level `import`, or has a failure there."""
+        failed = (one for one in self.artifact.tests if one.outcome == "failed" and one.level == "import")
+        return not self.artifact.has_own_import or any(one in self.artifact.standing for one in failed)
+
+    @property
     def pythons(self) -> list[str]:
         admitted = formats.of(self.artifact.format).pythons(self.artifact) or (self.cell.python,)
         if self.artifact.stable_abi:

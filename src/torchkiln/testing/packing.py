@@ -6,11 +6,12 @@ from pathlib import Path
 from torchkiln.archives.unpack import unpack
 from torchkiln.archives.writer import write_zip
 from torchkiln.errors import BadInput
-from torchkiln.index import tree
+from torchkiln.index import ledger, tree
 from torchkiln.index.describe import describe
-from torchkiln.model import placement
+from torchkiln.model import evidence, placement
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.evidence import SPEED_LIMIT
+from torchkiln.model.results import id_of
 from torchkiln.recipes.schema import Recipe, SourceOf
 from torchkiln.store import atomic, cache, hashing
 from torchkiln.testing import suite
@@ -62,7 +63,8 @@ class Packer:
                 f"{job.file} has changed since it was indexed", "build it again, or run `torchkiln index`"
             )
         self._refuse_shadows(job)
-        artifact = job.artifact
+        [artifact] = ledger.recall([job.artifact])
+        self.manifest.after += map(id_of, filter(evidence.has_failed, artifact.results))
         carried = self._carry(job)
         bundled = BundledFile(
             file=job.file.name,
@@ -74,6 +76,7 @@ class Packer:
             torch=artifact.label.series,
             stable_abi=artifact.stable_abi,
             machine=job.cell.platform.machine,
+            needs_import=job.needs_import,
             carried=carried,
             carried_sha256=artifact.sha256,
             imports=list(job.recipe.test.imports) or job.modules,

@@ -16,6 +16,7 @@ from support.servers import served
 from support.sites import Site, Watched, git, offered, publish_watched
 from support.tools import conda_tool
 from support.users import User
+from torchkiln.build.sources import stage
 from torchkiln.cli import main
 from torchkiln.errors import Failed
 from torchkiln.index import tree
@@ -80,10 +81,10 @@ def test_a_stop_before_any_write_leaves_a_sound_index_and_a_rerun_completes_it(n
             raise KeyboardInterrupt
 
     # Each run starts from what the last one left, and gets one write further.
-    with targets.opened(site.dest) as target:
+    with targets.opened(site.dest) as target, stage.each_once() as source_of:
         while True:
             try:
-                release.publish(tmp_path / "dist", Watched(target, stop_at_a_new_write))
+                release.publish(tmp_path / "dist", Watched(target, stop_at_a_new_write), source_of)
                 break
             except KeyboardInterrupt:
                 assert f"whl/cu116/{old.name}" in offered(site.files())
@@ -149,6 +150,22 @@ def test_four_processes_at_once_lose_nothing(new_site, tmp_path):
     assert site.files() == contents(tmp_path / "all")
 
 
+def test_emptied_files_are_repaired_and_a_yank_travels_with_its_file(new_site, trees, tmp_path, kiln):
+    site, origin, wheel = new_site(), Site("folder", tmp_path), tree.artifacts(trees[0])[-1]
+    assert site.publish(trees[0]) == 0
+    with targets.opened(site.dest) as target:
+        target.refresh()
+        for suffix in ("", ".json"):
+            target.restore(wheel.path + suffix, b"")
+        target.commit("Damage it")
+    assert site.publish(trees[1]) == 1
+    assert site.publish(trees[0]) == 0 and site.files() == contents(trees[0])
+
+    assert origin.publish(trees[2]) == 0
+    assert kiln("yank", origin.dest, *(file.name for file in origin.path.rglob("*.whl"))).status == 0
+    assert site.publish(origin.path) == 0 and site.files() == origin.files()
+
+
 def test_a_lost_catalogue_drops_no_entry(tmp_path, trees):
     first, second, both = trees
     site = Site("folder", tmp_path)
@@ -172,8 +189,8 @@ def test_git_keeps_the_rest_of_the_branch_and_never_fetches_old_wheels(tmp_path,
     assert site.files()["index.html"] == b"the project's site"
 
     blob = git("hash-object", next(first.rglob("*.whl"))).strip()
-    with targets.opened(site.dest) as target:
-        release.publish(second, target)
+    with targets.opened(site.dest) as target, stage.each_once() as source_of:
+        release.publish(second, target, source_of)
         assert blob not in git(
             "-C", target._scratch / "git", "cat-file", "--batch-all-objects", "--batch-check"
         )

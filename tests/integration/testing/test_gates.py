@@ -66,8 +66,12 @@ def here(host, monkeypatch):
     return with_gpu
 
 
+def since_the_build(artifact):
+    return tuple(test for test in artifact.tests if not test.smoke)
+
+
 def results():
-    return {str(one.variant): tuple(one.tests) for one in tree.artifacts(DIST)}
+    return {str(one.variant): since_the_build(one) for one in tree.artifacts(DIST)}
 
 
 def test_a_bundle_passes_full_and_kernels_and_stops_a_wrong_kernel(host, capsys):
@@ -115,16 +119,27 @@ def test_an_arm_wheels_kernels_run_on_this_platform_and_do_not_pass_its_gate(hos
     assert run_bundle(host, "bundle").returncode == 0
     assert main(["test", "--results", "bundle/results.json"]) == 0
     found = {
-        str(one.platform): (one.level, one.tests[0].level, one.tests[0].platform)
+        str(one.platform): (one.level, since_the_build(one)[0].level, since_the_build(one)[0].platform)
         for one in tree.artifacts(DIST)
     }
-    assert found == {"linux-64": ("full", "full", "linux-64"), "linux-aarch64": (None, "kernels", "linux-64")}
+    assert found == {
+        "linux-64": ("full", "full", "linux-64"),
+        "linux-aarch64": ("import", "kernels", "linux-64"),
+    }
     assert main(["publish", "site"]) == 1
     assert "a pass on linux-64 does not count for linux-aarch64" in capsys.readouterr().err
 
     arm = next(DIST.rglob("*aarch64.whl"))
     tree.add_results(DIST, [tiny.result(arm, "full", platform="linux-aarch64")])
     assert main(["publish", "site"]) == 0
+
+
+@pytest.mark.parametrize(("body", "status"), [("", 0), ("raise ImportError", 1)])
+def test_a_wheel_that_was_not_imported_here_gets_its_import_from_a_bundle(kiln, host, body, status):
+    project(Path())
+    fill(DIST, wheel(FILES, "cu130", "2.11.0", body=body), imported=False)
+    assert round_trip(kiln, host).status == kiln("publish", "../site").status == status
+    assert {one.level for one in results()["cu130"]} == ({"import"} if status else {"import", "full"})
 
 
 def test_a_host_build_is_carried_though_not_selected_and_a_conda_package_is_readable():
@@ -263,7 +278,7 @@ def test_a_slow_kernel_is_named_and_stopped_and_turns_alternate(host, capsys):
     printed = capsys.readouterr()
     assert "the speed gate stops tiny-0.1.0+cu116.torch1.12" in printed.err
     assert ["sluggish", "20.000", "ms", "quick", "1.000", "ms"] in map(str.split, printed.out.splitlines())
-    speeds = {one.variant: one.results[0] for one in tree.artifacts(DIST)}
+    speeds = {one.variant: one.results[-1] for one in tree.artifacts(DIST)}
     assert [(one.device, one.passed, one.cases[0].ratio) for one in speeds.values()] == [
         (GPU, False, 20.0),
         (GPU, True, 1.0),
@@ -361,7 +376,7 @@ def test_editing_the_tests_invalidates_a_pass_and_an_old_bundle_cannot_restore_i
     assert (stale.status, "were edited after its bundle was made" in stale.err) == (1, True)
     assert kiln("publish", "../site").status == 1
     assert round_trip(kiln, host).status == kiln("publish", "../site").status == 0
-    assert len(list(Path("../site").glob("whl/*/*.tests/*"))) == 1
+    assert len(list(Path("../site").glob("whl/*/*.tests/full-*"))) == 1
 
 
 def test_the_same_bundle_clears_its_own_failure_when_it_is_run_again(kiln, host, monkeypatch):

@@ -116,7 +116,7 @@ def test_builds_with_one_name_are_published_and_yanked_apart(add, kiln, tmp_path
     site = tmp_path / "site"
     for torch in ("2.1", "2.2"):
         assert add("1", "--variant", "cpu", "--torch", torch).status == 0
-    assert kiln("publish", site, "--dist", tmp_path / "dist").status == 0
+    assert kiln("publish", site, "--dist", tmp_path / "dist", "--allow-untested").status == 0
     name = "other-1-py3-none-any.whl"
     unclear = kiln("yank", site, name)
     assert unclear.status == 2 and f"whl/torch2.2/cpu/{name}" in unclear.err

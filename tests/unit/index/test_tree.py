@@ -18,6 +18,11 @@ from torchkiln.index import tree
 from torchkiln.store import atomic
 
 
+def unmarked(root):
+    """A tree's files, less the marks that tell an adopted file from a built one."""
+    return {path: content for path, content in contents(root).items() if not path.endswith(".adopted")}
+
+
 @pytest.fixture
 def dist(tmp_path):
     return tmp_path / "dist"
@@ -96,7 +101,7 @@ def test_the_order_of_additions_does_not_show(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda file: tiny.add(tmp_path / "at-once", file), files))
     assert index(tmp_path / "reversed", *reversed(files)) == 0
-    assert contents(tmp_path / "at-once") == contents(tmp_path / "reversed")
+    assert unmarked(tmp_path / "at-once") == unmarked(tmp_path / "reversed")
 
 
 def test_repodata_merges_every_variant_and_keeps_conda_index_entries(tmp_path, dist):
@@ -151,7 +156,7 @@ def test_a_newer_catalogue_is_left_alone(tmp_path, dist, capsys):
 
 
 def without_results(root):
-    files = {path: content for path, content in contents(root).items() if ".tests/" not in path}
+    files = {path: content for path, content in unmarked(root).items() if ".tests/" not in path}
     return files | {
         "torchkiln-index.json": re.sub(rb'"result_files": .*?], ', b"", files["torchkiln-index.json"])
     }
@@ -184,7 +189,7 @@ def test_other_trees_are_merged_with_their_results(tmp_path, dist):
         tiny.add_tested(tmp_path / f"shards/dist-{number}", file)
     tiny.add_tested(tmp_path / "whole", *files)
     assert index(dist, tmp_path / "shards") == 0
-    assert contents(dist) == contents(tmp_path / "whole")
+    assert unmarked(dist) == unmarked(tmp_path / "whole")
 
 
 def test_a_file_without_a_build_record_is_adopted_by_its_version(tmp_path, dist):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,8 +19,11 @@ class Release:
     def __init__(self, folder, capsys):
         self.folder, self.dist, self.site, self._capsys = folder, folder / "dist", folder / "site", capsys
 
-    def add(self, *runs, **wheel):
+    def add(self, *runs, imports=True, **wheel):
+        """Unless a run says otherwise, it passes its import."""
         file = tiny.wheel(self.folder, **wheel)
+        if imports and all(level != "import" for level, _ in runs):
+            runs += (("import", "passed"),)
         tiny.add(self.dist, file, results=[tiny.result(file, level, outcome) for level, outcome in runs])
         return file
 
@@ -51,7 +55,7 @@ PASS = ("kernels", "passed")
         ("full", [PASS], 1),
         ("full", [("full", "passed")], 0),
         ("import", [("import", "passed")], 0),
-        ("import", [], 1),
+        ("import", [("import", "skipped")], 1),
     ],
 )
 def test_a_cuda_build_needs_its_recipes_level(release, require, runs, status):
@@ -60,6 +64,14 @@ def test_a_cuda_build_needs_its_recipes_level(release, require, runs, status):
     assert release.publish() == status
     assert release.site.exists() == (status == 0)
     assert (f"needs a pass at level {require}" in release.output.err) == (status == 1)
+
+
+@pytest.mark.parametrize(("level", "status"), [("kernels", 1), ("full", 0)])
+def test_kernels_that_ran_under_another_build_do_not_show_the_import(release, level, status):
+    release.add((level, "passed"), imports=False)
+    assert release.publish() == status
+    assert release.publish("--allow-untested") == 0
+    assert ("its own import has not been tested" in release.table()) == bool(status)
 
 
 def test_untested_builds_show_on_the_pages_until_a_pass_is_published(release):
@@ -179,7 +191,7 @@ def test_bad_arguments(release, monkeypatch, capsys, words, message):
 def test_masked_flags_count_as_equal_only_when_they_were(release, ids, status):
     for python, flags_id in zip(("3.10", "3.9"), ids, strict=True):
         file = tiny.wheel(release.folder, python=python, flags={"CFLAGS": "****"})
-        results = [tiny.result(file)] if python == "3.10" else []
+        results = [tiny.result(file, "full" if python == "3.10" else "import")]
         tree.add(release.dist, replace(describe(file), masked_flags_id=flags_id), results)
     assert release.publish() == status
 
@@ -196,7 +208,7 @@ def test_a_failure_stands_until_the_file_that_the_refusal_names_is_deleted(relea
     release.add(("import", "failed"), variant="cpu")
     assert release.publish() == 1
     Path(release.output.err.rpartition(" or delete ")[2].strip()).unlink()
-    assert release.publish() == 0
+    assert release.publish("--allow-untested") == 0
 
 
 @pytest.mark.parametrize(
@@ -221,7 +233,7 @@ def test_a_name_stays_taken_when_its_file_is_deleted_at_the_destination(release,
     original = release.add(variant="cpu").read_bytes()
     assert release.publish() == 0
     for path in release.site.glob(f"whl/cpu/{deleted}"):
-        path.unlink()
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
     release.add(variant="cpu", body="changed = True")
     if published_between:
         release.add(PASS)
@@ -238,12 +250,13 @@ def test_a_published_folder_takes_no_other_bytes_and_no_failure(release):
     assert release.publish() == main(["yank", str(release.site), file.name]) == 0
     before = contents(release.site)
     changed = tiny.wheel(release.folder, "cpu", body="changed = True")
-    assert main(["index", "--add", str(changed), "--dist", str(release.site)]) == 2
+    assert main(["index", "--add", str(changed), "--dist", str(release.site)]) == 1
     release.add(("kernels", "failed"))
     assert main(["index", "--add", str(release.dist / "whl/cu116"), "--dist", str(release.site)]) == 1
     assert contents(release.site) == before
     # Release 0.1.0 left no mark, but a yank shows that the name was published.
-    (release.site / ".torchkiln-published").unlink()
+    for mark in (release.site / ".torchkiln-published", *release.site.rglob("*.uploaded")):
+        mark.unlink()
     assert main(["index", "--add", str(changed), "--dist", str(release.site)]) == 2
 
 

@@ -25,7 +25,11 @@ def workspace(tmp_path, scratch, kiln, monkeypatch):
         with stage.staged(load.find_recipes(["./tiny"])[0]) as source:
             options = {"source_sha256": source.sha256, **options}
         file = tiny.wheel(tmp_path / "built", variant, torch, python=python, **options)
-        tiny.add(tmp_path / "dist", file, results=[tiny.result(file, outcome=outcome)] if outcome else [])
+        tiny.add(
+            tmp_path / "dist",
+            file,
+            results=[tiny.result(file, "import"), *([tiny.result(file, outcome=outcome)] if outcome else [])],
+        )
 
     return SimpleNamespace(add=add, pypi=lambda *words: kiln("pypi", "out", "./tiny", *words))
 

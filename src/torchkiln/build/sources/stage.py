@@ -30,8 +30,10 @@ _YEAR_NS = 365 * 86400 * 10**9
 @contextmanager
 def staged(recipe: Recipe, *, as_is: bool = False) -> Iterator[StagedSource]:
     """Yield the staged copy. With `as_is`, a folder keeps what git ignores, and what lies around it."""
+    has_tests_beside = recipe.test.files and recipe.folder.is_dir()
+    ignored = frozenset(git.ignored(recipe.folder) if has_tests_beside else ())
     if not recipe.source.is_folder:
-        yield _unchanging(recipe)
+        yield replace(_unchanging(recipe), ignored_beside_recipe=ignored)
         return
     assert recipe.source.path
     if recipe.source.sha256:
@@ -39,7 +41,7 @@ def staged(recipe: Recipe, *, as_is: bool = False) -> Iterator[StagedSource]:
     with cache.workspace() as work:
         listing = Listing(recipe, recipe.source.path, as_is=as_is)
         source = _working_folder(recipe, listing, work / "source")
-        yield replace(source, origin=listing.origin if as_is else None)
+        yield replace(source, origin=listing.origin if as_is else None, ignored_beside_recipe=ignored)
 
 
 @contextmanager

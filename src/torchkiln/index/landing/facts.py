@@ -119,6 +119,8 @@ def _tests(artifact: Artifact, tested: Artifact) -> str:
     words = f"{what} passed" + (f" on {tested.tested_on}" if tested.tested_on else "")
     if tested is not artifact:
         words += f", in the same build for Python {python_range(formats.of(tested.format).pythons(tested))}"
+    if artifact.lacks_import:
+        return f"{words}; its own import has not been tested"
     lacking = shared_results.lacks_tests(artifact, tested)
     return words + ("; the whole suite, which its maintainers require, has not run" if lacking else "")
 

@@ -56,6 +56,9 @@ class Target(Protocol):
     def sha256(self, path: str) -> str:
         """Of an artifact that has no description yet."""
 
+    def sizes(self, paths: Collection[str]) -> Mapping[str, int]:
+        """Return the sizes of those files of the listing for which that takes no download."""
+
     def unlisted(self, path: str) -> str | None:
         """The sha256 of a file that a run left under that name, outside the listing."""
         return None
@@ -73,6 +76,9 @@ class Target(Protocol):
 
     def create(self, path: str, content: Upload | bytes) -> bool:
         """Write a file unless its name is taken. False when it is."""
+
+    def restore(self, path: str, content: Upload | bytes) -> None:
+        """Write what was published over a damaged file. This alone needs no condition."""
 
     def spread(self, pages: dict[str, bytes]) -> dict[str, bytes]:
         """The pages, with any copies that this kind of host needs."""

@@ -81,6 +81,10 @@ class GitTarget(Target):
         # Our commits bring a file and its description together, so someone else put this one here.
         return file_sha256(self._scratch / self._git("unpack-file", self._blobs[path]).strip())
 
+    def sizes(self, paths: Collection[str]) -> Mapping[str, int]:
+        # A size would fetch the file, but an empty one is known by its name.
+        return {path: 0 for path in paths if self.holds(self._blobs.get(path, ""), b"")}
+
     def arrivals(self, paths: Collection[str]) -> Mapping[str, datetime]:
         self._fetch(f"--depth={2**31 - 1}", f"+{self._branch}:refs/heads/history")
         # Finding renames would fetch the files' contents.
@@ -96,6 +100,9 @@ class GitTarget(Target):
             return False
         self._stage(path, content)
         return True
+
+    def restore(self, path: str, content: Upload | bytes) -> None:
+        self._stage(path, content)
 
     def holds(self, version: str, content: bytes) -> bool:
         return (

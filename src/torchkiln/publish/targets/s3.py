@@ -43,6 +43,7 @@ class S3Target(Target):
         self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
         self._conditional = not single_publisher
         self._serves_folders: bool | None = None
+        self._listed: dict[str, dict[str, Any]] = {}
         try:
             import boto3
             from botocore import UNSIGNED
@@ -70,9 +71,13 @@ class S3Target(Target):
         return Limits(file=5 * 10**9)  # of one PUT
 
     def listing(self) -> Mapping[str, str]:
+        self._listed = self._objects()
         return {
-            path: item["ETag"] for path, item in self._objects().items() if not path or layout.is_inside(path)
+            path: item["ETag"] for path, item in self._listed.items() if not path or layout.is_inside(path)
         }
+
+    def sizes(self, paths: Collection[str]) -> Mapping[str, int]:
+        return {path: self._listed[path]["Size"] for path in paths}
 
     def versions(self, pages: Collection[str]) -> Mapping[str, str]:
         objects = self._objects()
@@ -119,6 +124,9 @@ class S3Target(Target):
 
     def create(self, path: str, content: Upload | bytes) -> bool:
         return self._put(path, content, {"IfNoneMatch": "*"} if self._conditional else {})
+
+    def restore(self, path: str, content: Upload | bytes) -> None:
+        self._put(path, content, {})
 
     def spread(self, pages: dict[str, bytes]) -> dict[str, bytes]:
         return {

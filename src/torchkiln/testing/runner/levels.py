@@ -19,8 +19,8 @@ _PYTEST_RAN_NOTHING = 5
 
 
 def run(pool: EnvironmentPool, bundled: BundledFile, *, smoke: bool) -> Iterator[dict[str, Any]]:
-    # A CUDA artifact has its `import` level from the build, and a GPU host's time is dear.
-    if bundled.interpreter or not bundled.cuda_major:
+    # A CUDA artifact usually has its `import` level from the build, and a GPU host's time is dear.
+    if bundled.interpreter or not bundled.cuda_major or (bundled.needs_import and not pool.misfit(bundled)):
         result = _Attempt(pool, bundled, "smoke" if smoke else "import", smoke).finish()
         yield result
         if result["outcome"] != "passed":

@@ -22,12 +22,13 @@ from torchkiln.testing.runner.venvs import RunDirs
 class Journal:
     """The results file. It is whole after every step, so a run that is cut short keeps what it has."""
 
-    def __init__(self, path: Path, script: str) -> None:
+    def __init__(self, path: Path, script: str, after: list[str]) -> None:
         self.results: list[dict[str, Any]] = []
         self.timings: list[dict[str, Any]] = []
         self.finished = False
         self._path = path
         self._script = script
+        self._after = sorted({*after, *_earlier_runs(path)})
         self._run = os.urandom(8).hex()
         self._lock = threading.Lock()
         self._started = time.monotonic()
@@ -38,6 +39,7 @@ class Journal:
                 "schema": SCHEMA,
                 "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
                 "run": self._run,
+                "after": self._after,
                 "finished": self.finished,
                 "script": self._script,
                 "results": self.results,
@@ -50,6 +52,16 @@ class Journal:
             print(text.encode("ascii", "backslashreplace").decode(), flush=True)
 
 
+def _earlier_runs(path: Path) -> list[str]:
+    """Return the runs in the results file that this one replaces, which it is thus known to follow."""
+    try:
+        earlier = json.loads(path.read_bytes()) if path.is_file() else {}
+        failed = [result["run"] for result in earlier["results"] if result["outcome"] == "failed"]
+        return [str(run) for run in (*earlier["after"], earlier["run"], *failed)]
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
+
+
 def main(bundle: Path) -> int:
     manifest = Manifest.read(bundle)
     args = _arguments(bundle)
@@ -59,7 +71,7 @@ def main(bundle: Path) -> int:
         if bundled.under_test and any(word in bundled.file for word in args.only or [""])
     ]
     out, gates = args.out.resolve(), args.gates or manifest.gates
-    journal = Journal(out, Path(manifest.script).name)
+    journal = Journal(out, Path(manifest.script).name, manifest.after)
     if not subjects:
         print(f"error: no artifact has {' or '.join(args.only)} in its name", file=sys.stderr)
         return 2

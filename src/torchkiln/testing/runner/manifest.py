@@ -40,6 +40,7 @@ class BundledFile:
     is_host: bool  # whether it is a launcher, and may run the kernels of its recipe's other builds
     stable_abi: bool = False  # then it serves later releases too
     machine: str = "x86_64"
+    needs_import: bool = False  # it has not passed that level yet
     # How pip installs it, and where it can. Empty for a conda package.
     requirement: str = ""
     page: str = ""
@@ -71,6 +72,7 @@ class Manifest:
     suites: dict[str, Suite]
     speed_limit: float  # a build may take this many times as long as the best one
     script: str = ""  # timed in place of the suites' benchmarks
+    after: list[str] = field(default_factory=list)  # the ids of the failures that were known when it was made
 
     def write(self, bundle: Path) -> None:
         (bundle / FILE).write_text(json.dumps({"schema": SCHEMA, **asdict(self)}, indent=2), encoding="utf-8")
@@ -84,4 +86,5 @@ class Manifest:
             suites={name: Suite(**suite) for name, suite in values["suites"].items()},
             speed_limit=values["speed_limit"],
             script=values["script"],
+            after=values["after"],
         )

@@ -13,7 +13,7 @@ from torchkiln.recipes.schema import SourceOf
 from torchkiln.store import cache
 from torchkiln.testing import local, selection
 from torchkiln.testing.job import TestJob
-from torchkiln.testing.run_report import RunReport
+from torchkiln.testing.run_report import RunReport, keep
 from torchkiln.testing.speed import judge, samples
 
 
@@ -73,9 +73,9 @@ def conclude(dist: Path, run: RunReport, baseline: Path | None) -> Conclusion:
     verdicts = judge.verdicts(comparisons, run.script, run.time, run.run)
     unsettled = _unsettled(dist, verdicts)
     verdicts = [verdict for verdict in verdicts if verdict not in unsettled]
-    tree.add_results(dist, verdicts)
+    problems = keep(dist, run, verdicts)
     timed = {series.owner.sha256 for series in measured}
-    problems = [
+    problems += [
         f"{timing.artifact} was not timed: {timing.error or 'its benchmark gave no time'}"
         for timing in run.timings
         if timing.sha256 not in timed

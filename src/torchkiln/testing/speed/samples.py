@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from torchkiln.errors import BadInput
-from torchkiln.model.codec import from_json
+from torchkiln.model.codec import from_json, read_limited
 from torchkiln.testing.run_report import BenchmarkRun, RunReport
 
 CPU = "cpu"
@@ -80,7 +80,7 @@ def gather(timings: Sequence[BenchmarkRun]) -> list[Series]:
 def read_baseline(file: Path, now: Sequence[BenchmarkRun]) -> list[Series]:
     """From `--save`, a bundle's results, or a benchmark's own output (taken to be of this machine)."""
     try:
-        value = json.loads(file.read_bytes())
+        value = json.loads(read_limited(file))
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{file} is not valid JSON: {error}", "write a baseline with --save FILE") from error
     if isinstance(value, dict) and "cases" in value:
