@@ -226,11 +226,8 @@ jobs:
           TORCHKILN_CCACHE_REMOTE: ${{ secrets.ccache-remote }}
       # `publish` asks for test.command, which `build` leaves out where the recipe has a smoke-command.
       - run: |
-          for cell in ${CELLS//,/ }; do
-            # shellcheck disable=SC2086 # RECIPES is a list
-            torchkiln test $RECIPES --cell "$cell"
-            if [ -n "$PRUNE_TO" ]; then torchkiln cache prune --max-size "$PRUNE_TO"; fi
-          done
+          # shellcheck disable=SC2086 # RECIPES is a list
+          torchkiln test $RECIPES --cell "$CELLS" ${PRUNE_TO:+--prune-to="$PRUNE_TO"}
         env:
           PRUNE_TO: ${{ runner.environment == 'github-hosted' && '2GB' || '' }}
           CELLS: ${{ join(matrix.shard.cells, ',') }}

@@ -10,6 +10,8 @@ import subprocess
 import venv
 from pathlib import Path
 
+import pytest
+
 from support import artifacts as tiny
 from support.cells import cell_of
 from torchkiln.index import tree
@@ -86,7 +88,9 @@ def make_host(folder):
     venv.EnvBuilder(with_pip=True, symlinks=True).create(folder)
     packages = next(folder.glob("lib/python*/site-packages"))
     (packages / "torch.py").write_text(_TORCH)
-    (packages / "outer.pth").write_text("\n".join(site.getsitepackages()))
+    (packages / "outer.pth").write_text(
+        "\n".join([*site.getsitepackages(), str(Path(pytest.__file__).parents[1])])
+    )
     return folder / "bin" / "python"
 
 

@@ -111,7 +111,7 @@ class _MockS3(http.server.BaseHTTPRequestHandler):
             prefix = parse_qs(url.query).get("prefix", [""])[0]
             rows = "".join(
                 f"<Contents><Key>{escape(key)}</Key><ETag>{_etag(body)}</ETag>"
-                "<LastModified>2026-01-01T00:00:00.000Z</LastModified></Contents>"
+                f"<Size>{len(body)}</Size><LastModified>2026-01-01T00:00:00.000Z</LastModified></Contents>"
                 for key, (body, _) in sorted(objects.items())
                 if key.startswith(prefix)
             )

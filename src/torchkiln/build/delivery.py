@@ -73,7 +73,7 @@ class Delivery:
             self._dist, artifact, list(filter(evidence.has_passed, results)), current, earlier
         )
         ledger.remember(delivered.results)
-        ledger.remember_recipe(artifact.sha256, None if job.options.as_is else job.recipe.file)
+        ledger.remember_recipe(artifact.sha256, None if job.options.as_is else job.recipe.location)
         return delivered
 
     def _claim_name(self, cell: Cell, artifact: Artifact) -> None:

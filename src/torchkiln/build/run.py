@@ -45,20 +45,9 @@ def build_on_a_small_disk(
     cells: Sequence[tuple[Recipe, Cell]], options: Options, max_size: int
 ) -> list[PlannedCell]:
     """Build for one torch and Python at a time, and prune the cache to `max_size` bytes in between."""
-    batches: dict[object, list[tuple[Recipe, Cell]]] = {}
-    for recipe, cell in cells:
-        batches.setdefault((cell.torch, cell.python), []).append((recipe, cell))
     _delivery(cells, options)
-    results: list[PlannedCell] = []
-    for batch in batches.values():
-        if results:
-            cache.release_all()
-            pruned = pruning.prune(max_size=max_size, older_than=None)
-            report.info(
-                f"pruned the cache: freed {report.size(pruned.freed)}, {report.size(pruned.left)} left"
-            )
-        results += build(batch, options)
-    return results
+    batches = pruning.in_batches(cells, lambda pair: (pair[1].torch, pair[1].python), max_size)
+    return [planned for batch in batches for planned in build(batch, options)]
 
 
 def _delivery(cells: Sequence[tuple[Recipe, Cell]], options: Options) -> Delivery:

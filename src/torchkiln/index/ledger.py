@@ -71,7 +71,7 @@ def remember_recipe(sha256: str, location: Path | None) -> None:
 
 
 def recipe_locations(artifacts: Iterable[Artifact]) -> dict[str, Path]:
-    """Return, by hash, the recipe file with which each artifact was last built or tested."""
+    """Return, by hash, the place of the recipe with which each artifact was last built or tested."""
     known = _hashes(_RECIPES).intersection(one.sha256 for one in artifacts)
     return {one: Path(os.fsdecode((settings.cache_dir() / _RECIPES / one).read_bytes())) for one in known}
 

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -19,14 +18,7 @@ from torchkiln.testing import suite
 def find_recipes(artifacts: Sequence[Artifact]) -> dict[str, Recipe]:
     """Return, by path, the recipe that last built or tested each file here, or else this folder's."""
     locations = ledger.recipe_locations(artifacts)
-
-    @functools.cache
-    def find(name: str, location: Path | None) -> Recipe | None:
-        remembered = load.find_recipes([str(location)]) if location and location.exists() else []
-        return next((one for one in remembered if canonicalize_name(one.name) == name), None) or (
-            load.nearby(name)
-        )
-
+    find = functools.cache(load.find_again)
     names = ((one, canonicalize_name(one.recipe or one.name)) for one in artifacts)
     return {one.path: found for one, name in names if (found := find(name, locations.get(one.sha256)))}
 

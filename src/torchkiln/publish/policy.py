@@ -56,6 +56,10 @@ def unfit(artifact: Artifact) -> Iterator[Refusal]:
 
 def verify(artifact: Artifact) -> None:
     """The results speak of the recorded bytes, so those are the only ones that may leave."""
+    if artifact.url:
+        raise Failed(
+            f"the tree only links to {artifact.file}", f"download {artifact.url} to {artifact.local_file}"
+        )
     for suffix, sha256 in (("", artifact.sha256), (layout.METADATA, artifact.metadata_sha256)):
         file = Path(f"{artifact.local_file}{suffix}")
         if sha256 and (not file.is_file() or file_sha256(file) != sha256):

@@ -27,9 +27,7 @@ def read_toml(path: Path, shown: str | None = None) -> dict[str, Any]:
         raise BadInput(f"{shown} is larger than 1 MB, the limit for a recipe", "check that it is the recipe")
     if key := _LONG_KEY.search(content):
         line = content.count(b"\n", 0, key.start()) + 1
-        raise BadInput(
-            f"{shown} has a key of more than 50 parts (line {line})", "check that it is the recipe"
-        )
+        raise BadInput(f"{shown} has a key of too many parts (line {line})", "check that it is the recipe")
     try:
         return tomllib.loads(content.decode("utf-8-sig"), parse_float=Number)
     except UnicodeDecodeError as error:

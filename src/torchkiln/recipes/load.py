@@ -68,8 +68,12 @@ def required(name: str, *, beside: Path) -> Recipe | None:
     return _from_file(file) if file else None
 
 
-def nearby(name: str) -> Recipe | None:
-    """Return the recipe of that name in this folder, or under ./recipes."""
+def find_again(name: str, location: Path | None) -> Recipe | None:
+    """Return the recipe of that name where it last was, or else in this folder or under ./recipes."""
+    if location and (location.is_file() or _is_project(location)):
+        recipe = _named(str(location))
+        if canonicalize_name(recipe.name) == name:
+            return recipe
     here = Path()
     if (here / _RECIPE).is_file() or _own_tables(_pyproject(here)) is not None:
         recipe = _from_folder(here)
@@ -129,7 +133,7 @@ def _named(argument: str) -> Recipe:
 def _from_file(file: Path) -> Recipe:
     folder = file.parent.resolve()
     recipe = parse(read_toml(file), str(file), folder, source=folder if _is_project(folder) else None)
-    return replace(recipe, file=folder / file.name)
+    return replace(recipe, location=folder / file.name)
 
 
 def _from_folder(folder: Path) -> Recipe:
@@ -148,7 +152,8 @@ def _from_project(folder: Path) -> Recipe:
     name = _project_name(root, pyproject, root.name)
     shown = f"{folder / 'pyproject.toml'} [tool.torchkiln]"
     recipe = parse(_own_tables(pyproject) or {}, shown, root, name=name, source=root)
-    return replace(recipe, file=next(filter(Path.is_file, (root / file for file in PROJECT_FILES)), None))
+    # A folder means its recipe.toml, also one that is written later.
+    return replace(recipe, location=root / PROJECT_FILES[0] if (root / _RECIPE).is_file() else root)
 
 
 def _from_archive(archive: Path, stem: str) -> Recipe:

@@ -115,7 +115,7 @@ class Recipe:
     index_url: str | None = None
     publish_require: Level = "kernels"
     waived_secrets: tuple[str, ...] = ()  # patterns of paths
-    file: Path | None = field(default=None, compare=False)  # that it was read from
+    location: Path | None = field(default=None, compare=False)  # the file or project that it was read from
     summary: str = ""
     name_is_stated: bool = True  # else it was guessed from the project
     # The tables as in TOML, less anything that names a path, mirror or credential: for the build record.

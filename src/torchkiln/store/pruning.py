@@ -3,13 +3,16 @@
 import os
 import time
 from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from torchkiln import settings
+from torchkiln import report, settings
 from torchkiln.store import cache, locks
 
+_T = TypeVar("_T")
 # uv's, rattler's and conda's own caches. Entries are hard links into them, and outlive them.
 _DOWNLOADS = ("uv", "conda-packages", "conda-pkgs", "repodata")
 # Only what torchkiln made is listed, in case TORCHKILN_CACHE names a folder with other things in it.
@@ -53,6 +56,21 @@ class PruneOutcome:
     in_use: list[CacheItem]
     freed: int
     left: int
+
+
+def in_batches(work: Iterable[_T], key: Callable[[_T], object], max_size: int) -> Iterator[list[_T]]:
+    """Yield the work that shares a key, and prune the cache to `max_size` bytes in between."""
+    batches: dict[object, list[_T]] = {}
+    for item in work:
+        batches.setdefault(key(item), []).append(item)
+    for number, batch in enumerate(batches.values()):
+        if number:
+            cache.release_all()
+            pruned = prune(max_size=max_size, older_than=None)
+            report.info(
+                f"pruned the cache: freed {report.size(pruned.freed)}, {report.size(pruned.left)} left"
+            )
+        yield batch
 
 
 def prune(*, max_size: int | None, older_than: float | None) -> PruneOutcome:

@@ -22,7 +22,7 @@ def note_current_tests(dist: Path, jobs: Sequence[TestJob], source_of: SourceOf)
         )
         tree.set_tests(dist, [job.artifact for job in jobs if job.recipe.name == recipe.name], current)
     for job in jobs:
-        ledger.remember_recipe(job.artifact.sha256, job.recipe.file)
+        ledger.remember_recipe(job.artifact.sha256, job.recipe.location)
     noted = {one.path: one for one in ledger.recall(tree.artifacts(dist))}
     return [replace(job, artifact=noted.get(job.artifact.path, job.artifact)) for job in jobs]
 

@@ -62,4 +62,6 @@ def test_a_failed_smoke_test_follows_its_bytes_past_no_test(run, tmp_path):
     assert "failed its smoke test" in run("publish", status=1).stderr
     (tmp_path / "break-smoke").unlink()
     run("build")
+    assert "`command` has not run" in run("publish", status=1).stderr
+    run("test")
     run("publish")

@@ -344,7 +344,7 @@ def test_builds_with_one_name_get_a_release_each(github, tmp_path, kiln):
     for torch in ("2.1", "2.2"):
         file = tiny.write_wheel(tmp_path / torch, "mmcv", "2.2.0", {"mmcv.py": f"FOR = {torch!r}"})
         assert kiln("index", "--add", file, "--variant", "cpu", "--torch", torch).status == 0
-    assert github.publish("dist").status == 0
+    assert github.publish("dist", "--allow-untested").status == 0
     assert tags(github) == {"wheels-mmcv-2.2.0-torch2.1-cpu": 1, "wheels-mmcv-2.2.0-torch2.2-cpu": 1}
     user = User(tmp_path / "user", "file:///none", "2.1.0+cpu")
     done = kiln("install", "mmcv", "--index", github.site, "--interpreter", user.python, "--installer", "uv")

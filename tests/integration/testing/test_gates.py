@@ -342,6 +342,15 @@ def test_on_a_gpu_too_new_for_its_torch_a_wheels_kernels_run_under_a_newer_build
     assert results()["cu130"] == ()
 
 
+@pytest.mark.usefixtures("here")
+def test_on_a_small_disk_the_cache_is_pruned_between_torches(kiln):
+    project(Path())
+    fill(DIST, wheel(FILES, "cpu", "2.11.0"), wheel(FILES, "cpu", "1.12.1"))
+    done = kiln("test", "--prune-to", "0", "--json")
+    assert [one["outcome"] for one in done.json["results"]] == ["passed"] * 2
+    assert done.err.count("pruned the cache") == 1
+
+
 def test_tests_may_not_bring_the_source_that_would_hide_the_artifact(capsys):
     project(Path())
     Path("tiny.py").touch()

@@ -7,6 +7,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from support import artifacts as tiny
 from support.files import contents, write_files
@@ -327,11 +328,16 @@ def test_index_writes_a_damaged_description_again_and_forgets_no_failure(project
     assert refused(project.publish(), "failed its import tests")
 
 
-@pytest.mark.parametrize("part", ["a.", '"a" . ', "'a'."])
-def test_a_key_of_too_many_parts_is_refused(project, kiln, part):
-    project.recipe.write_text(f"\n{part * 2000}a = 1\n")
+@settings(
+    derandomize=True, database=None, deadline=None, max_examples=20, suppress_health_check=list(HealthCheck)
+)
+@given(
+    st.lists(st.sampled_from(["a.", '"a.\\"" . ', "'a'\t.", '"".']), min_size=1, max_size=5), st.booleans()
+)
+def test_a_key_of_too_many_parts_is_refused_however_it_is_spelled(project, kiln, parts, is_long):
+    project.recipe.write_text(f"\n{''.join(parts) * (400 if is_long else 9)}a = 1\n")
     done = kiln("matrix", project.recipe)
-    assert done.status == 2 and "more than 50 parts (line 2)" in done.err
+    assert done.status == 2 and ("key of too many parts (line 2)" in done.err) == is_long
 
 
 @pytest.mark.parametrize("words", [("test", "--results"), ("bench", "--results"), ("bench", "--baseline")])
