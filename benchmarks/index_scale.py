@@ -91,7 +91,7 @@ def main() -> int:
             ("index, from the small files alone", 30, ("-c", WATCHED, "index", *dist)),
             ("index --add, one more", 3, ("-c", WATCHED, "index", *dist, "--add", first)),
             ("one more, as a build adds it", 3, ("-c", ADD_AS_A_BUILD_DOES, work / "dist", second)),
-            ("publish two more", None, ("-c", WATCHED, "publish", work / "site", *dist)),
+            ("publish two more", None, ("-c", WATCHED, "publish", work / "site", *dist, "--allow-untested")),
         ]
         print(f"{'':36}{'s':>7}{'CPU s':>7}{'x peer':>8}{'MB':>6}  target")
         peer, missed = None, False

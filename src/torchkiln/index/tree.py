@@ -38,8 +38,7 @@ class TreeChange:
 
     def __init__(self, dist: Path) -> None:
         self.dist = dist
-        self._listing = layout.listing(dist)  # before the change
-        self.is_published = layout.is_published(self._listing)
+        self.is_published = is_published(dist)
         self.touched: set[str] = set()
         self.described: list[Artifact] = []  # saves reading back what was just written
         self.artifacts: Sequence[Artifact] = ()  # of the whole tree, once the change has ended
@@ -119,7 +118,7 @@ class TreeChange:
     def rescan(self, *, after_kill: bool = False) -> None:
         """Trust no earlier summary, and describe again each file that was put here or changed by hand."""
         rows = {one.path: one for one in self._stored.artifacts}
-        for path in sorted(filter(layout.is_artifact, layout.listing(self.dist))):
+        for path in sorted(filter(layout.is_artifact, self._listing)):
             self._begin(path)
             file, row = self.dist / path, rows.get(path)
             if path in self._stored.other_paths and _beside(file, layout.DESCRIPTION).exists():
@@ -146,6 +145,10 @@ class TreeChange:
             same = row and row.sha256 == artifact.sha256
             self.add(replace(artifact, repodata=row.repodata) if row and same else artifact)
             _beside(file, layout.DESCRIPTION).touch()
+
+    @functools.cached_property
+    def _listing(self) -> set[str]:
+        return layout.listing(self.dist)
 
     @functools.cached_property
     def _stored(self) -> catalogue.Catalogue:
@@ -199,7 +202,10 @@ def changing(dist: Path) -> Iterator[TreeChange]:
 
 
 def is_published(dist: Path) -> bool:
-    return layout.is_published(layout.listing(dist))
+    if (dist / layout.PUBLISHED).exists() or not (dist / layout.CATALOGUE).is_file():
+        return layout.is_published(layout.listing(dist))
+    # Far quicker than listing a large workspace.
+    return b'"uploaded": "' in (dist / layout.CATALOGUE).read_bytes()
 
 
 def frozen(dist: Path) -> AbstractContextManager[object]:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchkiln import report
+from torchkiln import report, settings
 from torchkiln.audit import secrets
 from torchkiln.errors import Failed
 from torchkiln.index import ledger, shared_results
@@ -148,7 +148,9 @@ def _how_to_clear(artifact: Artifact, failure: Result) -> str:
         check = f"`torchkiln {'build' if failure.smoke else 'test'}`{place}"
     stored = (Path(f"{artifact.local_file}{layout.RESULTS}/{file_name(failure)}"), ledger.file_of(failure))
     files = " and ".join(str(file) for file in stored if file.exists())
-    return f"if the host was at fault, pass {check}" + (f", or delete {files}" if files else "")
+    # `index --add` publishes from a scratch tree, which is gone when the user reads this.
+    can_delete = files and not stored[0].is_relative_to(settings.cache_dir())
+    return f"if the host was at fault, pass {check}" + (f", or delete {files}" if can_delete else "")
 
 
 def _lacking(artifact: Artifact, tested: Artifact) -> Refusal:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import artifacts as tiny
-from support.files import contents
+from support.files import contents, published_contents, write_files
 from torchkiln.cli import main
 from torchkiln.index import tree
 from torchkiln.index.describe import describe
@@ -245,7 +245,7 @@ def test_a_name_stays_taken_when_its_file_is_deleted_at_the_destination(release,
     assert next(release.site.glob("whl/cpu/*.whl")).read_bytes() == original
 
 
-def test_a_published_folder_takes_no_other_bytes_and_no_failure(release):
+def test_a_published_folder_takes_no_other_bytes_and_no_failure(release, capsys):
     file = release.add(variant="cpu")
     assert release.publish() == main(["yank", str(release.site), file.name]) == 0
     before = contents(release.site)
@@ -253,10 +253,15 @@ def test_a_published_folder_takes_no_other_bytes_and_no_failure(release):
     assert main(["index", "--add", str(changed), "--dist", str(release.site)]) == 1
     release.add(("kernels", "failed"))
     assert main(["index", "--add", str(release.dist / "whl/cu116"), "--dist", str(release.site)]) == 1
+    assert "failed its kernels tests" in (said := capsys.readouterr().err) and "or delete" not in said
     assert contents(release.site) == before
     # Release 0.1.0 left no mark, but a yank shows that the name was published.
     for mark in (release.site / ".torchkiln-published", *release.site.rglob("*.uploaded")):
         mark.unlink()
+    write_files(
+        release.site,
+        {"torchkiln-index.json": published_contents(release.site)["torchkiln-index.json"].decode()},
+    )
     assert main(["index", "--add", str(changed), "--dist", str(release.site)]) == 2
 
 
