@@ -10,6 +10,8 @@ import subprocess
 import venv
 from pathlib import Path
 
+import pytest
+
 from support import artifacts as tiny
 from support.cells import cell_of
 from torchkiln.index import tree
@@ -86,7 +88,9 @@ def make_host(folder):
     venv.EnvBuilder(with_pip=True, symlinks=True).create(folder)
     packages = next(folder.glob("lib/python*/site-packages"))
     (packages / "torch.py").write_text(_TORCH)
-    (packages / "outer.pth").write_text("\n".join(site.getsitepackages()))
+    (packages / "outer.pth").write_text(
+        "\n".join([*site.getsitepackages(), str(Path(pytest.__file__).parents[1])])
+    )
     return folder / "bin" / "python"
 
 
@@ -141,10 +145,13 @@ def wheel(
     )
 
 
-def fill(dist, *files):
+def fill(dist, *files, imported=True):
+    """Add files as `build` would, with the pass of a smoke test."""
     with tree.changing(dist) as change:
-        for file in files:
-            change.add(describe(file))
+        for artifact in map(describe, files):
+            change.add(artifact)
+            if imported:
+                change.record(artifact.path, [tiny.result(artifact.local_file, "import", smoke=True)])
 
 
 def run_bundle(python, bundle, *arguments, gpu=True):

@@ -31,10 +31,11 @@ def build(cells: Sequence[tuple[Recipe, Cell]], options: Options) -> list[Planne
     ]
     check_file_names(cells)
     _check_archs(cells, options)
-    delivery = Delivery(options.dist, test=options.test)
+    delivery = _delivery(cells, options)
     with stage.each_once(as_is=options.as_is) as source_of, cache.workspace() as folder:
         plan = Plan(cells, options, delivery.known, source_of)
         while plan.ready():
+            delivery.expect(cell for cell, planned in plan.cells.items() if not planned.job.options.part)
             for planned in _run_side_by_side(plan, delivery, folder):
                 plan.add_needs_of_wheel(planned, delivery.test_cells(planned.job))
     return list(plan.cells.values())
@@ -44,19 +45,16 @@ def build_on_a_small_disk(
     cells: Sequence[tuple[Recipe, Cell]], options: Options, max_size: int
 ) -> list[PlannedCell]:
     """Build for one torch and Python at a time, and prune the cache to `max_size` bytes in between."""
-    batches: dict[object, list[tuple[Recipe, Cell]]] = {}
-    for recipe, cell in cells:
-        batches.setdefault((cell.torch, cell.python), []).append((recipe, cell))
-    results: list[PlannedCell] = []
-    for batch in batches.values():
-        if results:
-            cache.release_all()
-            pruned = pruning.prune(max_size=max_size, older_than=None)
-            report.info(
-                f"pruned the cache: freed {report.size(pruned.freed)}, {report.size(pruned.left)} left"
-            )
-        results += build(batch, options)
-    return results
+    _delivery(cells, options)
+    batches = pruning.in_batches(cells, lambda pair: (pair[1].torch, pair[1].python), max_size)
+    return [planned for batch in batches for planned in build(batch, options)]
+
+
+def _delivery(cells: Sequence[tuple[Recipe, Cell]], options: Options) -> Delivery:
+    """Open the output tree. From here on, what it holds of these cells is no longer their newest build."""
+    delivery = Delivery(options.dist, test=options.test)
+    delivery.expect(() if options.part else (cell for _, cell in cells))
+    return delivery
 
 
 def _run_side_by_side(plan: Plan, delivery: Delivery, folder: Path) -> list[PlannedCell]:
