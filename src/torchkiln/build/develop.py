@@ -82,6 +82,5 @@ def _build(job: Job, target: Interpreter, work: Path) -> tuple[Compile, ...]:
     layers.run_uv(
         ["pip", "install", "--python", target.executable, "--no-deps", "--no-cache", "--reinstall", wheel]
     )
-    for adjustment in seen.adjustments:
-        report.info(f"adjustment: {adjustment}")
+    observed.announce(seen, seen.adjustments)
     return seen.compiles

@@ -64,6 +64,10 @@ class Job:
         return self.options.fast_compile and self.recipe.build.fast_compile
 
     @property
+    def port(self) -> bool:
+        return self.options.port and self.recipe.build.port
+
+    @property
     def cpu_baseline(self) -> str:
         return self.recipe.build.baseline_for(self.cell.platform)
 
@@ -91,6 +95,7 @@ class Observed:
 
     compiles: tuple[Compile, ...]
     adjustments: tuple[str, ...]  # where it got something other than it asked for, or than this host has
+    ports: dict[str, list[str]]  # the places that needed each
     cpu_features: tuple[str, ...]  # that its host code needs
     asked_gpu: bool
     ran_nvcc: bool

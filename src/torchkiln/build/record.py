@@ -44,6 +44,7 @@ def build_record(job: Job, output: BuildOutput, tree: Path, adjustments: list[st
         other_sources=tuple(sorted(digest[:16] for digest in inside)) if others else None,
         secrets=leaked_into(tree, job, f"{built.name} {built.version}"),
         fast_compile=job.fast_compile,
+        ports=tuple(sorted(output.observed.ports)),
         local=job.options.provider.is_local,
     )
 

@@ -8,7 +8,7 @@ from torchkiln.archives.unpack import unpack
 from torchkiln.audit import coverage, rules
 from torchkiln.audit.expected import expected_of
 from torchkiln.build import findings, gpu_dependence, masking, record
-from torchkiln.build.backends import hard_coded, workspace
+from torchkiln.build.backends import hard_coded, observed, workspace
 from torchkiln.build.delivery import Delivery
 from torchkiln.build.job import Builder, BuildOutput, Job
 from torchkiln.build.plan import Built, Plan, PlannedCell, allow
@@ -79,15 +79,15 @@ def build(planned: PlannedCell, folder: Path) -> Built | None:
 
 def _unpack_and_check(job: Job, builder: Builder, output: BuildOutput, tree: Path) -> list[Finding]:
     """Refuse a build that lost a module, packed a stranger's binary, or depends on the GPU."""
-    work, observed = tree.parent, output.observed
-    found = findings.refuse_errors(list(observed.swallowed), job, observed)
+    work, seen = tree.parent, output.observed
+    found = findings.refuse_errors(list(seen.swallowed), job, seen)
     unpack(output.path, tree)
     hard_coded.restore(tree, work)
     found += libraries.check_origins(tree, Layout(work).linked, job.source) + libraries.without_device_link(
         tree
     )
-    findings.refuse_errors(found, job, observed)
-    return found + findings.refuse_errors(gpu_dependence.check(job, builder, output, tree), job, observed)
+    findings.refuse_errors(found, job, seen)
+    return found + findings.refuse_errors(gpu_dependence.check(job, builder, output, tree), job, seen)
 
 
 def _stamp(job: Job, output: BuildOutput, tree: Path, folder: Path) -> tuple[Artifact, tuple[Path, ...]]:
@@ -95,8 +95,7 @@ def _stamp(job: Job, output: BuildOutput, tree: Path, folder: Path) -> tuple[Art
     libraries.repair(tree, output.site_packages, output.strip)
     supplied = dependencies.supply(job, output, tree)
     built = record.build_record(job, output, tree, [*supplied.adjustments, *requires.pin_numpy(tree)])
-    for adjustment in built.adjustments:
-        report.info(f"adjustment: {adjustment}")
+    observed.announce(output.observed, built.adjustments)
     folder.mkdir(exist_ok=True)
     artifact = packers.PACKERS[job.cell.format](job, output, tree, built, folder)
     return replace(artifact, local_file=folder / artifact.file), supplied.site_packages

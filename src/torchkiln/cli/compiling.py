@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--env", action="append", default=[], metavar="K=V", help="a variable for the build")
     parser.add_argument("--cuda-home", type=Path, metavar="DIR", help="use this CUDA toolkit's nvcc")
     parser.add_argument("--no-fast-compile", action="store_true", help="compile exactly as the project asks")
+    parser.add_argument("--no-port", action="store_true", help="compile old code as it stands")
     parser.add_argument("--offline", action="store_true", help="contact nothing, and use what the cache has")
 
 
@@ -49,6 +50,7 @@ def options(args: argparse.Namespace) -> dict[str, Any]:
         "env": _variables(args),
         "cuda_home": args.cuda_home,
         "fast_compile": not args.no_fast_compile,
+        "port": not args.no_port,
         "origin": getattr(args, "toolchain", None),
     }
 

@@ -63,11 +63,12 @@ def _change_hook(args: argparse.Namespace) -> int:
     }
     given["--cuda-home"] = args.cuda_home and Path(args.cuda_home).resolve()
     options = [f"{flag}={value}" for flag, value in given.items() if value]
-    options += [
-        flag
-        for flag, is_on in (("--no-fast-compile", args.no_fast_compile), ("--offline", args.offline))
-        if is_on
-    ]
+    switches = {
+        "--no-fast-compile": args.no_fast_compile,
+        "--no-port": args.no_port,
+        "--offline": args.offline,
+    }
+    options += [flag for flag, is_on in switches.items() if is_on]
     start = hook.install(python, options)
     report.result(
         f"wrote {start}\nPythons of {python.prefix} that start from now on compile with the toolchain"

@@ -60,6 +60,7 @@ def _details(outcome: PlannedCell, options: Options) -> list[str]:
     if record.cpu_features:
         lines.append(f"needs a CPU:   {_cpu(record)}")
     lines += [f"adjustment:    {adjustment}" for adjustment in record.adjustments]
+    lines += [f"ported:        {name}" for name in record.ports]
     lines += [f"note:          {note}" for note in outcome.built.notes]
     for secret in secrets.unwaived(record.secrets, record.waived_secrets):
         lines.append(f"secret:        {secret}; `publish` refuses it")

@@ -81,6 +81,7 @@ class Layout:
         self.copier = shims / "copier"
         self.cpuinfo = shims / "cpuinfo"
         self.cmake_gpus = shims / "cmake_gpus.h"
+        self.ports = shims / "ports"
         self.advice = shims / "advice.json"
         self.scratch = shims / "steps"
         self.asked = shims / "asked"  # a file for each thing that the build script has asked about
@@ -102,6 +103,7 @@ class Config(NamedTuple):
     link_flags: Sequence[str] = ()
     runtime_folder: str = ""  # has gcc's own libraries, such as OpenMP's and the sanitizers'
     fast: bool = True
+    port: bool = True
     gpu: str = ""  # the arch that a build script is told of, if not the real GPU's
     cuda: Cuda = Cuda()
     cpu: Cpu = Cpu()

@@ -67,6 +67,7 @@ class BuildRecord:
     other_sources: tuple[str, ...] | None = field(default=None, metadata=_OPTIONAL)
     secrets: tuple[Secret, ...] = field(default=(), metadata=_OPTIONAL)  # masked values in the packed files
     fast_compile: bool | None = field(default=None, metadata=_OPTIONAL)
+    ports: tuple[str, ...] = field(default=(), metadata=_OPTIONAL)
     local: bool = field(default=False, metadata=_OPTIONAL)  # made by the machine's own compilers
 
     @property

@@ -49,7 +49,7 @@ _MOST_RULES = 10_000
 _BUILD_KEYS = (
     *("number", "requires", "conda-requires", "install-requires", "config-settings"),
     *("cuda-archs", "cuda-compilers"),
-    *("cpu-baseline", "sibling-torch", "python-abi", "torch-abi", "fast-compile", "label", "env"),
+    *("cpu-baseline", "sibling-torch", "python-abi", "torch-abi", "fast-compile", "port", "label", "env"),
 )
 _COMMAND_KEYS = ("smoke-command", "command", "gpu-command", "kernels-command", "bench-command")
 
@@ -190,6 +190,7 @@ def _build(fields: Table) -> Build:
         sibling_torch=fields.flag("sibling-torch", False),
         python_abi=fields.flag("python-abi", True),
         fast_compile=fields.flag("fast-compile", True),
+        port=fields.flag("port", True),
         stable_abi=fields.checked("torch-abi", _is_stable, fields.text("torch-abi") or "pinned"),
         label=fields.checked("label", _label, fields.text("label") or label.DEFAULT),
         cpu_baseline=fields.checked(

@@ -59,6 +59,7 @@ class Build:
     python_abi: bool = True
     stable_abi: bool = False
     fast_compile: bool = True
+    port: bool = True
     label: str = DEFAULT_LABEL
     cpu_baseline: str = DEFAULT_BASELINE
     install_requires: tuple[str, ...] = ()

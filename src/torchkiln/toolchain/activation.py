@@ -20,6 +20,7 @@ CHOOSE_TOOLS = re.compile(
     r"|PYTORCH_NVCC|CUDA(CXX|HOSTCXX|ARCHS|Toolkit_ROOT|_HOME|_PATH|_ROOT|_BIN_PATH|_TOOLKIT_ROOT(_DIR)?)"
 )
 _LISTS = re.compile(r"(PYTHON)?PATH|CMAKE_(PREFIX|LIBRARY|INCLUDE)_PATH|PKG_CONFIG_PATH|LD_LIBRARY_PATH")
+ADMIT_OLD_CMAKE = {"CMAKE_POLICY_VERSION_MINIMUM": "3.5"}
 CODE = Path(inject.__file__).parent
 INSTALL_HOOKS = "import _torchkiln.hooks; _torchkiln.hooks.install()"
 

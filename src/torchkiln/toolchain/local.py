@@ -83,7 +83,10 @@ def for_commands(
     def fill(folder: Path) -> None:
         environment = _for_any_program(toolchain, toolchain.activate(folder), interpreter, system_headers)
         cuda = environment.config.cuda._replace(keep_archs=keep_archs)
-        environment.configured(cuda=cuda, gpu=told, fast=options.fast_compile)
+        environment.configured(cuda=cuda, gpu=told, fast=options.fast_compile, port=options.port)
+        if options.port:
+            # No second try can be made here. It changes nothing for a project that CMake accepts anyway.
+            environment = environment.setting(activation.ADMIT_OLD_CMAKE)
         link_all(Layout(folder).tools, cmake)
         link_all(
             folder / shell.USES, [cache.sidecar(entry, "json") for entry in cache.in_use() if entry != folder]
@@ -91,7 +94,17 @@ def for_commands(
         (folder / shell.USES / "torch").symlink_to(_torch(interpreter))
         (folder / shell.VARIABLES).write_text(json.dumps(environment.variables))
 
-    parts = [tools, toolchain.archs, torch, keep_archs, told, options.fast_compile, cmake, system_headers]
+    parts = [
+        tools,
+        toolchain.archs,
+        torch,
+        keep_archs,
+        told,
+        options.fast_compile,
+        options.port,
+        cmake,
+        system_headers,
+    ]
     parts += [settings.cache_dir(), interpreter.include.is_dir(), torch_files, shell.fingerprint(torch_files)]
     code = [hashing.tree_sha256(folder) for folder in (activation.CODE, Path(__file__).parent)]
     folder = cache.entry("activated", cache.keyed(str(torch), [repr(parts), code]), fill)

@@ -11,6 +11,7 @@ from torchkiln import settings
 from torchkiln.host import gpu
 from torchkiln.inject import config, resources
 from torchkiln.inject.compiler.pool import MEMORY_UNIT
+from torchkiln.inject.ports import sections
 from torchkiln.model import archs as arch_lists, platforms
 from torchkiln.model.records import Substitution
 from torchkiln.model.torch import FormatName, TorchBuild
@@ -31,6 +32,7 @@ class ToolchainOptions:
     env: dict[str, str] = field(default_factory=dict)
     cuda_home: Path | None = None
     fast_compile: bool = True
+    port: bool = True
     origin: str | None = None  # as --toolchain says
     provider: providers.Provider = field(default_factory=providers.Fetched)  # what `origin` came to
 
@@ -93,6 +95,7 @@ class Toolchain:
         for made in (layout.wrappers, layout.tools, layout.scratch, *reports):
             made.mkdir(parents=True, exist_ok=True)
         activation.copy_code(layout.code)
+        sections.write_all(layout.ports)
         activation.write_script(layout.copier, 'exec cp "$STEP.zip" "$STEP.o"')
         for name in compilers.BINUTILS:
             (layout.tools / name).symlink_to(gcc.programs[name])

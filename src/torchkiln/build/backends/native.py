@@ -104,7 +104,14 @@ def backend_for(
         )
         path = f"{python.parent}:{requires.folder / 'bin'}:{environment.variables['PATH']}"
         ready = environment.setting({"PATH": path, **job.env})
-        return pep517.Backend(job, project, python, ready, requires.versions())
+        versions = requires.versions()
+
+        def supply(name: str) -> None:
+            layer = environments.requirements_layer(torch.for_scripts(toolchain.torch), [name])
+            (interpreter.site_packages(folder) / f"{name}.pth").write_text(f"{layer.site_packages}\n")
+            versions.update(layer.versions())
+
+        return pep517.Backend(job, project, python, ready, versions, supply)
 
     declared = pep517.requirements(job)
     backend = backend_with(declared)

@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
-from torchkiln import process
+from torchkiln import process, report
 from torchkiln.build import diagnosis
 from torchkiln.build.backends import pep517
 from torchkiln.build.job import Job, Observed
@@ -12,6 +13,7 @@ from torchkiln.inject import reports
 from torchkiln.inject.compiler import toolkits
 from torchkiln.inject.compiler.folders import Folders
 from torchkiln.inject.config import Config
+from torchkiln.inject.ports import table
 from torchkiln.inject.reports import Call
 from torchkiln.model import cpu
 from torchkiln.model.records import Finding
@@ -50,6 +52,7 @@ def collect(job: Job, config: Config) -> Observed:
     return Observed(
         compiles=tuple(reports.compiles(layout.compiles)),
         adjustments=tuple(sorted(adjustments - {""})),
+        ports=_ports(config),
         cpu_features=tuple(sorted(everywhere)),
         asked_gpu=asked_gpu,
         ran_nvcc=any(call.compiler == "nvcc" for call in compiles),
@@ -59,6 +62,22 @@ def collect(job: Job, config: Config) -> Observed:
         compiled_outside=frozenset(filter(None, outside.values())),
         swallowed=_swallowed_errors(job, config, calls),
     )
+
+
+def announce(seen: Observed, adjustments: Iterable[str]) -> None:
+    for adjustment in adjustments:
+        report.info(f"adjustment: {adjustment}")
+    for name, places in seen.ports.items():
+        report.info(f"ported: {table.line(name, places)}")
+
+
+def _ports(config: Config) -> dict[str, list[str]]:
+    noted = config.layout.asked / "ports"
+    places: dict[str, dict[str, None]] = {}
+    for entry in os.fsdecode(noted.read_bytes()).split("\0")[:-1] if noted.exists() else ():
+        name, _, place = entry.partition(" ")
+        places.setdefault(name, {})[place.removeprefix(f"{config.project.source}/")] = None
+    return {name: list(found) for name, found in places.items()}
 
 
 def _cpu_features(gcc: Path, compiles: list[Call], baseline: str) -> tuple[set[str], set[str]]:

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,21 @@ import pyproject_hooks
 from torchkiln.build import diagnosis
 from torchkiln.build.job import Job
 from torchkiln.errors import BadInput, Failed
+from torchkiln.inject.ports import table
 from torchkiln.model.requirements import is_valid, name_of
 from torchkiln.recipes.fields import read_toml
 from torchkiln.toolchain import nvidia_wheels
-from torchkiln.toolchain.activation import Environment
+from torchkiln.toolchain.activation import ADMIT_OLD_CMAKE, Environment
 
 _LEGACY = {"requires": ["setuptools", "wheel"], "build-backend": "setuptools.build_meta:__legacy__"}
 # CMake 4 refuses a project that still admits CMake 3.4.
 _CMAKE = "cmake<4"
+_LAST_LINES = 5
+_UNDECLARED = re.compile(r"(?m)^ModuleNotFoundError: No module named '(numpy|[Cc]ython)'")
+_OLD_CMAKE = re.compile(r"CMake Error at (.+) \(\w+\):\s+Compatibility with CMake < 3\.5 has been removed")
+_NAMED_COMPILER = re.compile(
+    r"(?:: |')((gcc|g\+\+)-\d[\d.]*)(?:: (?:command not|not|No such)|'\n| failed: No such)"
+)
 _INSTALL_REQUIRES = re.compile(r"(?i)install_requires\s*=\s*\[((?:[^\[\]]|\[[^\[\]]*\])*)\]")
 
 
@@ -30,6 +37,7 @@ class Backend:
     python: Path
     environment: Environment
     requires: dict[str, str]  # the versions of the build requirements
+    supply: Callable[[str], None]  # adds one to them
 
 
 def declared_requirements(project: Path) -> list[str]:
@@ -85,10 +93,14 @@ def _call(backend: Backend, hook: str, *arguments: str) -> Any:
     def run(
         cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
     ) -> None:
-        environment = backend.environment.setting(extra_environ or {})
-        done = environment.run(cmd, cwd=backend.project, log=backend.job.log)
-        if done.status:
-            raise diagnosis.failure(done.output, backend.job)
+        tried: set[str] = set()
+        while True:
+            environment = backend.environment.setting(extra_environ or {})
+            done = environment.run(cmd, cwd=backend.project, log=backend.job.log)
+            if not done.status:
+                return
+            if not (backend.job.port and _port(backend, done.output, tried)):
+                raise diagnosis.failure(done.output, backend.job)
 
     system = _build_system(backend.project)
     try:
@@ -107,6 +119,25 @@ def _call(backend: Backend, hook: str, *arguments: str) -> Any:
             f"the build back end {system['build-backend']} failed in {hook}: {error}\nlog: {backend.job.log}",
             "check [build-system] in the project's pyproject.toml",
         ) from error
+
+
+def _port(backend: Backend, output: str, tried: set[str]) -> bool:
+    """Give a script what it has failed for, and return whether another try is worth it."""
+    environment, end = backend.environment, "\n".join(output.strip().splitlines()[-_LAST_LINES:])
+    if (lacked := _UNDECLARED.search(end)) and lacked[1].lower() not in tried:
+        name, remedy, place = "undeclared-requirements", lacked[1].lower(), lacked[1]
+        backend.supply(remedy)
+    elif (old := _OLD_CMAKE.search(output)) and "cmake" not in tried:
+        name, remedy, place = "cmake-minimum", "cmake", old[1]
+        environment.variables.update(ADMIT_OLD_CMAKE)
+    elif (named := _NAMED_COMPILER.search(output)) and named[1] not in tried:
+        name, remedy, place = "named-compiler", named[1], named[1]
+        environment.write_wrapper(environment.config.layout.wrappers / remedy, named[2])
+    else:
+        return False
+    tried.add(remedy)
+    table.tell(environment.config, name, [place])
+    return True
 
 
 def _pyproject(project: Path) -> dict[str, Any]:

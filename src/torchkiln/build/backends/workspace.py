@@ -60,7 +60,7 @@ def prepare(
         recompile=options.rebuild,
     )
     cuda = environment.config.cuda._replace(keep_archs=job.keep_archs)
-    environment = environment.configured(project=project, cuda=cuda, fast=job.fast_compile)
+    environment = environment.configured(project=project, cuda=cuda, fast=job.fast_compile, port=job.port)
     environment = _describe_machine(job, environment)
     if from_conda:
         environment = _add_conda_packages(job, environment, from_conda, conda_host)

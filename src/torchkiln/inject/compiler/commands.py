@@ -10,12 +10,11 @@ import hashlib
 import os
 import re
 import shlex
-import subprocess
 from pathlib import Path
 
 from .. import resources
 from ..config import Config
-from . import pool, preprocessed
+from . import messages, pool, preprocessed
 from .arguments import (
     DEPENDENCY_FILE,
     DEPENDENCY_FLAGS,
@@ -38,6 +37,10 @@ _STUBS_HEADERS = '#define __CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__\n#include "
 
 class CompilePlainly(Exception):
     """Raised with the reason why a file must be compiled by the project's own command."""
+
+    def __init__(self, reason: str, said: bytes = b"") -> None:
+        super().__init__(reason)
+        self.said = os.fsdecode(said)  # by the step that failed
 
 
 class CompilerStep:
@@ -65,14 +68,11 @@ class CompilerCommands:
         self._toolkits, self._holds_the_prefix = Toolkits(config), False
 
     def run(self, command: list[str]) -> bytes:
-        done = subprocess.run(
-            command, env=self._variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
-        )
-        if done.returncode:
-            said = done.stdout.decode(errors="replace").splitlines()
-            errors = [line for line in said if "error" in line.lower()]
-            raise CompilePlainly(errors[0] if errors else f"a step ended with status {done.returncode}")
-        return done.stdout
+        status, said = messages.run(command, self._variables)
+        if status:
+            errors = [line for line in said.decode(errors="replace").splitlines() if "error" in line.lower()]
+            raise CompilePlainly(errors[0] if errors else f"a step ended with status {status}", said)
+        return said
 
     def preprocess(self) -> None:
         words = without(self._command, (*DEPENDENCY_FILE, *DEPENDENCY_TARGET))

@@ -6,18 +6,16 @@ import gc
 import hashlib
 import json
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Iterable, Iterator
+from typing import Callable, Iterable, Iterator
 
 from .. import reports
 from ..config import Config
 from ..reports import Call, Compile
-from . import fast, modes, pool, preprocessed
+from . import fast, messages, modes, pool, preprocessed
 from .arguments import (
     DEPENDENCY_FILE,
     DEPENDENCY_FLAGS,
@@ -31,20 +29,28 @@ from .arguments import (
 from .commands import CompilePlainly, CompilerCommands
 from .toolkits import Toolkits
 
-_OUTPUT, _MESSAGES = "output", "messages"
+_OUTPUT, _MESSAGES, _ERRORS = "output", "messages", "errors"
 
 
 class Compilation:
-    """Compiles one source, and notes in `call` what torchkiln is told about that."""
+    """Compiles one source, and notes in `call` its messages and what torchkiln is told about it.
 
-    def __init__(self, config: Config, command: list[str], kind: str, call: Call) -> None:
-        self._config, self._command, self._kind, self._call = config, command, kind, call
+    `has_port` tells whether a port answers a command's messages, which spares the plain compile.
+    """
+
+    def __init__(
+        self, config: Config, command: list[str], call: Call, has_port: Callable[[list[str], str], bool]
+    ) -> None:
+        self._config, self._command, self._kind, self._call = config, command, call.compiler, call
+        self._has_port = has_port
         self._sources = sources_of(command[1:])
         self._output = Path(last_value(command, OUTPUT) or "")
         self._name = os.urandom(8).hex()
         self._report = Compile(Path(self._sources[0]).name, str(Path.cwd()), call.is_trial)
 
-    def run(self) -> int:
+    def run(self, command: list[str]) -> int:
+        """Run the command, which may have gained ports since the last try."""
+        self._command = command
         gc.disable()  # many objects, no garbage
         is_watched = bool(self._config.project.source)
         if not is_watched and not modes.is_cacheable(self._command, self._kind):
@@ -58,8 +64,8 @@ class Compilation:
         try:
             with self._slot(memory=1):
                 commands.preprocess()
-        except CompilePlainly:
-            return self._run_plainly()
+        except CompilePlainly as failure:
+            return 1 if self._waits_for_a_port(failure.said) else self._run_plainly()
         refusal = self._describe(commands)
         if refusal:
             return refuse(self._call, f"{self._sources[0]}:1: error: {refusal}")
@@ -93,38 +99,50 @@ class Compilation:
         self._show("twin")
         with commands.cache.wait_for_twin(key):
             found = commands.cache.get(key)
-            if found:
+            work = os.fsencode(self._config.work)
+            if found and _ERRORS in found:
+                if self._waits_for_a_port(os.fsdecode(found[_ERRORS].replace(b"\0", work))):
+                    return 1
+            elif found:
                 if os.path.lexists(self._output):
                     self._output.unlink()  # it may be a link to somebody's other file
                 self._output.write_bytes(found[_OUTPUT])
-                sys.stderr.buffer.write(found[_MESSAGES])
+                self._call.said = os.fsdecode(found[_MESSAGES])
                 self._report.cached = True
                 return 0
             self._weigh_headers(commands)
-            messages = None if mode == modes.PLAIN else self._run_in_steps(commands, mode)
-            if messages is None:
+            status = None if mode == modes.PLAIN else self._run_in_steps(commands, mode)
+            if status is None:
                 status = self._run_plainly()
                 if status:  # then the fault is the project's
                     self._report.why_plain = ""
                 # That read the files again, so after an edit it did not compile the key's text.
-                if status or commands.own_files_have_changed() or not self._output.is_file():
+                if commands.own_files_have_changed():
                     return status
-                messages = os.fsencode(self._call.said)
-            commands.cache.put(key, {_OUTPUT: self._output.read_bytes(), _MESSAGES: messages})
-        return 0
+            said = os.fsencode(self._call.said)
+            if status == 0 and self._output.is_file():
+                commands.cache.put(key, {_OUTPUT: self._output.read_bytes(), _MESSAGES: said})
+            elif status and self._has_port(self._command, self._call.said):
+                commands.cache.put(key, {_ERRORS: said.replace(work, b"\0")})
+        return status
 
-    def _run_in_steps(self, commands: CompilerCommands, mode: str) -> bytes | None:
-        """Return the compilers' messages, or None if the file has to be compiled plainly."""
+    def _waits_for_a_port(self, said: str) -> bool:
+        self._call.said = said
+        return self._has_port(self._command, said)
+
+    def _run_in_steps(self, commands: CompilerCommands, mode: str) -> int | None:
+        """Return the status, or None if the file has to be compiled plainly."""
         try:
             with self._slot(pool.MEMORY_COSTS[self._kind]):
                 fast.compile_in_steps(commands, self._output, prunes=mode == modes.PRUNED)
         except CompilePlainly as reason:
+            if self._waits_for_a_port(reason.said):
+                return 1
             self._report.why_plain = str(reason)
             return None
         self._report.pruned = mode == modes.PRUNED
-        messages = b"".join(dict.fromkeys(commands.messages))
-        sys.stderr.buffer.write(messages)
-        return messages
+        self._call.said = os.fsdecode(b"".join(dict.fromkeys(commands.messages)))
+        return 0
 
     def _run_plainly(self) -> int:
         with self._slot(pool.MEMORY_COSTS[self._kind]):
@@ -157,15 +175,13 @@ class Compilation:
 
 
 def run_noting_messages(command: list[str], call: Call) -> int:
-    done = subprocess.run(command, stderr=subprocess.PIPE, close_fds=False, check=False)
-    sys.stderr.buffer.write(done.stderr)
-    call.said = os.fsdecode(done.stderr)
-    return done.returncode
+    status, said = messages.run(command)
+    call.said = os.fsdecode(said)
+    return status
 
 
 def refuse(call: Call, error: str) -> int:
-    call.said = error
-    print(error, file=sys.stderr)
+    call.said = f"{error}\n"
     return 1
 
 

@@ -7,11 +7,14 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+from typing import Callable
 
 from .. import reports
 from ..config import Config
+from ..ports import commands, table
 from ..reports import Call
 from . import advice, compiling, modes
 from .arguments import (
@@ -28,6 +31,7 @@ from .toolkits import Toolkits
 
 _CPU_FLAG = re.compile(r"(?<![^\s,='\"])-m(?!axrreg|inblocks|axntid)[a-z][\w.=-]*")
 _ONLY_PREPROCESSES = {"-E", "-M", "-MM", "--preprocess", "--generate-dependencies"}
+_PROBE_BYTES = 2000
 _MAKES_NO_PROGRAM = re.compile(
     r"(?<!\S)--?(shared|r|dc|dlink|device-c|device-link|compile|lib|ptx|cubin|fatbin)\b"
 )
@@ -42,18 +46,19 @@ def run(config: Config, command: list[str], given: list[str], call: Call) -> int
     call.by_build_tool = "MAKELEVEL" in os.environ or ".dir/" in (output or "")
     call.cpu_flags = _CPU_FLAG.findall(" ".join(command[1:]))
     call.reads = _libraries_read(config, given) if links(given) and config.project.source else {}
-    nvcc = Toolkits(config).foreign_nvcc()
+    nvcc, porting = Toolkits(config).foreign_nvcc(), _Porting(config, given, call)
     if nvcc:
         call.source, call.is_trial = nvcc, False
         status = compiling.refuse(call, f"{nvcc}:1: error: it is of another CUDA toolkit than this build's")
     elif source and _ONLY_PREPROCESSES.isdisjoint(given):
         if "-c" in given and not call.is_trial and modes.is_of_another_part(config, given, source, kind):
             return _leave_empty(config, given)
-        status = compiling.Compilation(config, command, kind, call).run()
+        status = porting.run(command, compiling.Compilation(config, command, call, porting.has_port).run)
     else:
-        status = compiling.run_noting_messages(command, call)
+        status = porting.run(command, lambda ported: compiling.run_noting_messages(ported, call))
         if status and config.project.part and (config.layout.asked / "left-out").exists():
             return _leave_empty(config, given)
+    sys.stderr.buffer.write(os.fsencode(call.said))
     if not config.project.source:
         _tell_the_user(config, call, status)
         return status
@@ -62,6 +67,47 @@ def run(config: Config, command: list[str], given: list[str], call: Call) -> int
     call.target = [call.source, call.output, *(word for word in given if "EXTENSION_NAME=" in word)]
     reports.write(config.layout.calls / os.urandom(8).hex(), call)
     return status
+
+
+class _Porting:
+    """Tries a command again with the ports that its errors call for, so that what compiles gets none."""
+
+    def __init__(self, config: Config, given: list[str], call: Call) -> None:
+        self._config, self._given, self._call = config, given, call
+
+    def has_port(self, command: list[str], said: str) -> bool:
+        return self._may_port() and bool(commands.amended(self._config, command, said).places)
+
+    def run(self, command: list[str], attempt: Callable[[list[str]], int]) -> int:
+        status = attempt(command)
+        if not status or not self._may_port():
+            return status
+        used: dict[str, list[str]] = {}
+        with tempfile.TemporaryDirectory() as scratch:
+            while status:
+                command, places = commands.amended(self._config, command, self._call.said)
+                if not places and links(self._given):
+                    command, places = commands.with_kernels_shown(
+                        self._config, command, self._call.said, Path(scratch)
+                    )
+                if not places:
+                    return status
+                for name, found in places.items():
+                    used[name] = list(dict.fromkeys([*used.get(name, ()), *found]))
+                status = attempt(command)
+        for name, found in used.items():
+            table.tell(self._config, name, found)
+        return 0
+
+    def _may_port(self) -> bool:
+        """A probe must get the true answer, since the project chooses its code by that."""
+        source, output = self._call.source, last_value(self._given, OUTPUT)
+        text = Path(source).read_bytes() if Path(source).is_file() else b""
+        # A build tool may list a source's headers before it compiles.
+        lists_headers = source and output and not {"-M", "-MM"}.isdisjoint(self._given)
+        is_trial = _is_trial(self._config, source, ["-c", source]) if lists_headers else self._call.is_trial
+        is_small_program = len(text) < _PROBE_BYTES and re.search(rb"\bmain\s*\(", text)
+        return self._config.port and not (is_trial or is_small_program or output == os.devnull)
 
 
 def _tell_the_user(config: Config, call: Call, status: int) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 
 from .. import config
-from . import cross, extensions, imports, told, watch
+from . import cross, extensions, imports, scripts, told, watch
 
 _is_installed = False
 
@@ -26,5 +26,7 @@ def install() -> None:
         cross.install(toolchain.cross, finder)
     extensions.install(toolchain, finder)
     told.install(toolchain, finder)
+    if toolchain.port:
+        scripts.install(toolchain, finder)
     if toolchain.project.source:
         watch.install(toolchain, finder)

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, Callable
 
 from ..config import Config
+from ..ports import table
 from . import jit
 from .imports import Finder
 
@@ -34,7 +35,9 @@ def _use_toolchain(config: Config, cpp_extension: Any) -> None:
         except ValueError:
             # torch refuses some archs that nvcc has, such as 10.0f. With no flags, nvcc gets ours.
             if os.environ.get("TORCH_CUDA_ARCH_LIST") != ";".join(config.cuda.archs):
-                raise
+                if not config.port:
+                    raise
+                table.tell(config, "dropped-archs", ["TORCH_CUDA_ARCH_LIST"])
             return []
 
     cpp_extension._get_cuda_arch_flags = known_arch_flags

@@ -16,6 +16,8 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, Callable
 
 from ..config import Config
+from ..ports import table
+from . import scripts
 
 _LOCK = ".torchkiln-lock"
 _held = threading.local()  # `lock` is the descriptor that this thread holds
@@ -25,7 +27,7 @@ _loaded: set[str] = set()
 def patch(config: Config, cpp_extension: Any) -> None:
     _separate_folders(config, cpp_extension)
     for name in ("load", "load_inline"):
-        setattr(cpp_extension, name, _one_at_a_time(cpp_extension, getattr(cpp_extension, name)))
+        setattr(cpp_extension, name, _one_at_a_time(config, cpp_extension, getattr(cpp_extension, name)))
     _pass_the_lock_to_ninja(cpp_extension)
     # Later releases take a lock that ends with its process.
     if hasattr(cpp_extension, "FileBaton"):
@@ -63,13 +65,15 @@ def _separate_folders(config: Config, cpp_extension: Any) -> None:
     cpp_extension._get_build_directory = functools.wraps(cpp_extension._get_build_directory)(build_directory)
 
 
-def _one_at_a_time(cpp_extension: Any, load: Callable[..., object]) -> Callable[..., object]:
+def _one_at_a_time(config: Config, cpp_extension: Any, load: Callable[..., object]) -> Callable[..., object]:
     import inspect
 
     @functools.wraps(load)
     def locked(*arguments: object, **options: object) -> object:
         given = inspect.signature(load).bind(*arguments, **options).arguments
         name = given["name"]
+        if config.port:
+            scripts.restore_compilers(config, name)
         folder = given.get("build_directory") or cpp_extension._get_build_directory(name, False)
         with Path(folder, _LOCK).open("a") as file:
             try:
@@ -95,6 +99,11 @@ def _pass_the_lock_to_ninja(cpp_extension: Any) -> None:
     subprocess = cpp_extension.subprocess
 
     def run(*arguments: object, **options: object) -> object:
-        return subprocess.run(*arguments, **({"pass_fds": [_lock()]} if _lock() else {}), **options)
+        done = subprocess.run(*arguments, **({"pass_fds": [_lock()]} if _lock() else {}), **options)
+        # torch shows what it has caught of ninja's output only after a failure.
+        for line in os.fsdecode(done.stdout or "").splitlines():
+            if line.startswith(table.LEAD):
+                print(line, file=sys.stderr)
+        return done
 
     cpp_extension.subprocess = SimpleNamespace(**{**vars(subprocess), "run": run})

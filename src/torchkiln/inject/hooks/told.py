@@ -53,7 +53,7 @@ def _answer(config: Config, owner: Any, name: str, value: object, topic: str = "
     setattr(owner, name, answer)
 
 
-def _is_a_build_script() -> bool:
+def is_a_build_script() -> bool:
     """Tell whether a setup.py or a back end is importing torch. The user's own program is never misled."""
     frame: Any = sys._getframe()
     while frame:
@@ -70,7 +70,7 @@ def _describe_gpu(config: Config, torch: Any) -> None:
     has_cuda = bool(config.cuda.version)
     if config.project.source:
         torch.version.cuda = config.cuda.version or None
-    elif not _is_a_build_script():
+    elif not is_a_build_script():
         return
     if has_cuda and not config.gpu:
         return
