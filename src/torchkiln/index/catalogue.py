@@ -33,11 +33,25 @@ class Catalogue:
     other_keys: Mapping[str, Any] = field(default_factory=dict)
     other_rows: Sequence[Any] = ()
     other_fields: Mapping[tuple[str, str], dict[str, Any]] = field(default_factory=dict)  # by path and hash
+    removed_yanked: frozenset[str] = frozenset()  # the deleted files that were yanked too
+    strays: Sequence[str] = field(default=(), compare=False)  # what `current` left out as copied in by hand
     earlier: Sequence[Artifact] = field(default=(), compare=False)  # the rows that `current` started from
 
     @cached_property
     def hashes(self) -> dict[str, str]:
         return {one.path: one.sha256 for one in self.artifacts} | self.removed
+
+    @cached_property
+    def yanked(self) -> frozenset[str]:
+        return self.removed_yanked.union(one.path for one in self.artifacts if one.yanked)
+
+    def is_stray(self, path: str, listing: Collection[str]) -> bool:
+        """Tell whether a file got into a published tree by hand. A publisher dates each one.
+
+        Release 0.1.0 dated nothing, so without a catalogue there is no telling.
+        """
+        is_vouched_for = path in self.hashes or path + layout.UPLOADED in listing or path in self.other_paths
+        return bool(self.hashes) and not is_vouched_for
 
     @property
     def other_paths(self) -> list[str]:
@@ -56,7 +70,8 @@ class Catalogue:
             for one in self.artifacts
         ]
         listed = ",\n".join(map(encode, [*rows, *self.other_rows]))
-        keys = {**({"removed": self.removed} if self.removed else {}), **self.other_keys}
+        deleted = {"removed": self.removed, "removed_yanked": sorted(self.removed_yanked)}
+        keys = {key: value for key, value in deleted.items() if value} | dict(self.other_keys)
         rest = "".join(f", {encode(key)}: {encode(value)}" for key, value in keys.items())
         return f'{{"schema": {_SCHEMA}, "artifacts": [\n{listed}\n]{rest}}}\n'.encode()
 
@@ -78,7 +93,8 @@ def load(content: bytes, source: str) -> Catalogue:
         if unknown := {key: value for key, value in row.items() if key not in _FIELD_OF_KEY}:
             other_fields[row["path"], row["sha256"]] = unknown
     removed = from_json(dict[str, str], other_keys.pop("removed", {}), source)
-    return Catalogue(artifacts, removed, other_keys, other_rows, other_fields)
+    yanked = frozenset(from_json(list[str], other_keys.pop("removed_yanked", []), source))
+    return Catalogue(artifacts, removed, other_keys, other_rows, other_fields, yanked)
 
 
 def current(
@@ -87,18 +103,26 @@ def current(
     *,
     at_hand: Iterable[Artifact] = (),
     distrust: Collection[str] = (),
+    taken: Mapping[str, str] | None = None,
 ) -> Catalogue:
-    """The catalogue that a tree should have. Its old one and `at_hand` save reading each artifact's files."""
+    """The catalogue that a tree should have. Its old one and `at_hand` save reading each artifact's files.
+
+    `taken` has the hashes of names that were published elsewhere, and whose files do not come here.
+    """
     old = stored(listing, read)
     by_path = {one.path: one for one in at_hand} | {
         one.path: one for one in old.artifacts if one.path not in distrust
     }
     unread = old.other_paths
     # A published copy loses neither a file nor a yank with one of the small files beside it.
-    published = {one.path: one for one in old.artifacts} if layout.is_published(listing) else {}
-    found = {}
+    is_published = layout.is_published(listing)
+    published = {one.path: one for one in old.artifacts} if is_published else {}
+    found, strays = {}, []
     for path, presence in sidecars.present(listing, published).items():
-        if path in published and published[path].yanked:
+        if is_published and old.is_stray(path, listing):
+            strays.append(path)
+            continue
+        if is_published and path in old.yanked:
             presence = replace(presence, yanked=True)
         known = by_path.get(path)
         if known and known.yanked != presence.yanked:
@@ -119,11 +143,20 @@ def current(
     other_rows = [row for row, path in zip(old.other_rows, unread, strict=True) if path not in found]
     # A published name stays taken, even if somebody deletes its file.
     removed = old.removed | {path: one.sha256 for path, one in published.items()}
+    removed |= {path: sha256 for path, sha256 in (taken or {}).items() if path not in removed}
     removed = {
         path: sha256 for path, sha256 in removed.items() if path not in found or found[path].sha256 != sha256
     }
     return replace(
-        old, artifacts=list(found.values()), removed=removed, other_rows=other_rows, earlier=old.artifacts
+        old,
+        artifacts=list(found.values()),
+        removed=removed,
+        other_rows=other_rows,
+        strays=strays,
+        earlier=old.artifacts,
+        removed_yanked=frozenset(
+            path for path in removed if path in old.yanked or path + layout.YANKED in listing
+        ),
     )
 
 

@@ -123,11 +123,12 @@ class TreeChange:
             file, row = self.dist / path, rows.get(path)
             if path in self._stored.other_paths and _beside(file, layout.DESCRIPTION).exists():
                 continue
-            if _looks_described(file, row):
+            is_stray = self.is_published and self._stored.is_stray(path, self._listing)
+            if not is_stray and _looks_described(file, row):
                 continue
             try:
                 artifact = describe(file)
-                if self.is_published and not self._taken_by(path):
+                if is_stray or (self.is_published and not self._taken_by(path)):
                     raise BadInput(
                         f"{file} was put into a published index by hand",
                         f"move it elsewhere, and run: torchkiln index --add FILE --dist {self.dist}",

@@ -122,7 +122,7 @@ class Planner:
     def _compare(
         self, artifact: Artifact, there: Artifact | None, listing: Mapping[str, str], known: Catalogue
     ) -> Decision:
-        if artifact.yanked or artifact.path + layout.YANKED in listing or (there and there.yanked):
+        if artifact.yanked or artifact.path + layout.YANKED in listing or artifact.path in known.yanked:
             return Decision(
                 artifact, "yanked", sends_file=artifact.yanked and artifact.path not in known.hashes
             )

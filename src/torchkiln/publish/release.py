@@ -57,11 +57,12 @@ def publish(
             listing = {**listing, **dict.fromkeys((one.path for one in repairs), "")}
             dated = _date_old_files(target, known)
             # The names of yanked files that stay behind are taken, as are those of deleted ones.
-            names = deleted | {one.path: one.sha256 for one in artifacts if one.yanked}
+            names = origin.removed | {one.path: one.sha256 for one in artifacts if one.yanked}
             names = {
                 path: sha256 for path, sha256 in names.items() if known.hashes.get(path, sha256) == sha256
             }
-            _copy_yanks(dist, target, names, {one.path for one in artifacts if one.yanked}, listing)
+            yanked = origin.yanked.union(one.path for one in artifacts if one.yanked)
+            _copy_yanks(dist, target, yanked.intersection(names), listing)
             new = _upload_all(dist, target, decisions, listing)
             _write_pages(target, versions, [*dated, *new], names)
             target.commit(_describe(new))
@@ -75,7 +76,11 @@ def publish(
 
     with tree.frozen(dist):
         is_mirror = tree.is_published(dist)
-        workspace, deleted = _read_copy(dist) if is_mirror else (tree.artifacts(dist), {})
+        workspace, origin = _read_copy(dist) if is_mirror else (tree.artifacts(dist), catalogue.Catalogue())
+        if not workspace and not origin.removed:
+            raise BadInput(
+                f"{dist} holds no artifact", "build one first, or name the output tree with --dist"
+            )
         workspace = ledger.recall(workspace)
         recipes = asked.find_recipes(_select(workspace, only, dist))
         # A published file's tests are those of its day.
@@ -90,8 +95,7 @@ def yank(target: Target, files: Sequence[str], *, reason: str = "", dry_run: boo
 
     def attempt(listing: Mapping[str, str]) -> list[str]:
         known = catalogue.current(listing, target.read)
-        published = [one.path for one in known.artifacts]
-        paths = list(dict.fromkeys(_find(file, published) for file in files))
+        paths = list(dict.fromkeys(_find(file, known.hashes) for file in files))
         if not dry_run:
             versions = _page_versions(target, listing, known, ())
             _prepare(target, listing)
@@ -119,17 +123,17 @@ def _until_settled(target: Target, attempt: Callable[[Mapping[str, str]], _T]) -
     raise Unavailable(f"the destination changed during each of {_ATTEMPTS} attempts", "run this again later")
 
 
-def _read_copy(copy: Path) -> tuple[list[Artifact], dict[str, str]]:
-    """Return a published copy's artifacts and deleted names, unless a mirror would inherit its damage."""
+def _read_copy(copy: Path) -> tuple[list[Artifact], catalogue.Catalogue]:
+    """Return a published copy's artifacts and catalogue, unless a mirror would inherit its damage."""
     source = FolderTarget(copy)
     listing = source.listing()
     known = catalogue.current(listing, source.read)
     found = damage.find(source, listing, known)
     damage.refuse(found, str(copy))
-    yanked = {one.path for one in known.artifacts if one.yanked}
     unusable = {one.row.path: one.row.sha256 for one in found if one.suffix != layout.YANKED}
-    sound = [replace(one, yanked=one.path in yanked) for one in tree.artifacts(copy, without=unusable)]
-    return sound, known.removed | unusable
+    usable = tree.artifacts(copy, without={*unusable, *known.strays})
+    sound = [replace(one, yanked=one.path in known.yanked) for one in usable]
+    return sound, replace(known, removed=known.removed | unusable)
 
 
 def _report_damage(
@@ -138,6 +142,10 @@ def _report_damage(
     for one in repairs:
         report.warn(f"at the destination, {one.path} {one.cause}; publishing puts it back")
     kept = {one.path for one in (*known.artifacts, *arriving)}
+    for path in (path for path in known.strays if path not in kept):
+        report.warn(
+            f"{path} was put into the destination by hand, and stays off its pages; publish it, or delete it"
+        )
     for gone in (one for one in known.earlier if one.path not in kept and not one.yanked):
         report.warn(
             f"{gone.path} is gone from the destination, and leaves its pages; "
@@ -145,13 +153,11 @@ def _report_damage(
         )
 
 
-def _copy_yanks(
-    dist: Path, target: Target, names: Iterable[str], yanked: Collection[str], listing: Mapping[str, str]
-) -> None:
+def _copy_yanks(dist: Path, target: Target, paths: Iterable[str], listing: Mapping[str, str]) -> None:
     """Before the files, so that no other publisher puts one of them on a page."""
-    for path in names:
+    for path in sorted(paths):
         marker = dist / (path + layout.YANKED)
-        if (path in yanked or marker.exists()) and path + layout.YANKED not in listing:
+        if path + layout.YANKED not in listing:
             target.create(path + layout.YANKED, marker.read_bytes() if marker.exists() else dumps(Yank()))
 
 
@@ -261,10 +267,8 @@ def _write_pages(
 ) -> None:
     """`versions` were read before the listing below, so no page is ever replaced from an older view."""
     current = catalogue.current(
-        target.listing(), target.read, at_hand=written, distrust={one.path for one in written}
+        target.listing(), target.read, at_hand=written, distrust={one.path for one in written}, taken=taken
     )
-    lacking = {path: sha256 for path, sha256 in (taken or {}).items() if path not in current.hashes}
-    current = replace(current, removed=current.removed | lacking)
     for path, content in target.spread(pages.render(current)).items():
         version = versions.get(path)
         if version is None or not target.holds(version, content):
@@ -272,10 +276,10 @@ def _write_pages(
 
 
 def _select(artifacts: list[Artifact], patterns: Sequence[str], dist: Path) -> list[Artifact]:
-    if not artifacts:
-        raise BadInput(f"{dist} holds no artifact", "build one first, or name the output tree with --dist")
+    if not patterns:
+        return artifacts
     chosen: dict[str, Artifact] = {}
-    for pattern in patterns or ("*",):
+    for pattern in patterns:
         matches = [
             one for one in artifacts if fnmatchcase(one.file, pattern) or fnmatchcase(one.path, pattern)
         ]
@@ -287,7 +291,7 @@ def _select(artifacts: list[Artifact], patterns: Sequence[str], dist: Path) -> l
     return list(chosen.values())
 
 
-def _find(file: str, published: list[str]) -> str:
+def _find(file: str, published: Collection[str]) -> str:
     """`file` is a name, or a path or URL that ends with one."""
     wanted = unquote(file.strip().partition("#")[0])
     named = [path for path in published if layout.file_name(path) == layout.file_name(wanted)]

@@ -196,6 +196,19 @@ def test_a_file_that_is_copied_into_a_published_folder_stays_off_its_pages(proje
     assert len(offered(contents(project.site))) == 1
 
 
+def test_a_file_that_is_copied_with_its_description_still_has_to_pass_the_gate(project, published, kiln):
+    project.build("cpu", "3.12", smoke=None)
+    file = project.wheel("cpu", "3.12")
+    for suffix in ("", ".metadata", ".json"):
+        shutil.copy(f"{file}{suffix}", project.there(file).parent)
+    assert "by hand" in kiln("index", "--dist", project.site).err
+    assert "by hand" in project.publish("--only", published.name).err
+    assert refused(project.publish(), "needs a pass") and not project.listed(file)
+    assert project.publish(to="mirror", source=project.site).status == 0
+    assert len(offered(contents(Path("mirror")))) == 1
+    assert project.test(file, "passed").status == project.publish().status == 0 and project.listed(file)
+
+
 def test_a_password_in_a_requirement_is_refused_and_not_repeated(project):
     other_wheel(project, {}, ["Requires-Dist: helper @ https://me:hunter2@example.org/helper.whl"])
     done = project.publish("--allow-untested")
@@ -256,6 +269,22 @@ def test_a_yank_reaches_a_mirror_and_a_new_host(project, published, kiln, delete
     project.write_source(1)
     project.build()
     assert refused(project.publish(to=moved), "already published with other bytes")
+
+
+@pytest.mark.parametrize("yanks_first", [True, False])
+@pytest.mark.parametrize("rewritten_by", ["", "index"])
+def test_a_yank_outlives_every_file_of_the_only_wheel(project, published, kiln, yanks_first, rewritten_by):
+    mirror, there = Path("mirror"), project.there(published)
+    project.publish(to=mirror, source=project.site)
+    assert not yanks_first or kiln("yank", project.site, published.name).status == 0
+    shutil.rmtree(there.parent)
+    assert not rewritten_by or kiln("index", "--dist", project.site).status == 0
+    assert yanks_first or kiln("yank", project.site, published.name).status == 0
+    assert project.publish(to=mirror, source=project.site).status == 0
+    assert not project.listed(published, mirror)
+    for _ in range(2):
+        assert [one["action"] for one in project.publish("--json").json["artifacts"]] == ["yanked"]
+    assert not there.exists()
 
 
 def test_a_yanked_secret_stays_behind_and_its_name_travels(project):
