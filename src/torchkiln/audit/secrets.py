@@ -33,15 +33,16 @@ _PRIVATE_KEY = re.compile(
     rb"(?:[\s\"']|\\[rn]|[A-Z][\w-]{1,20}: [^\n\\]{1,100}){0,200}+[A-Za-z0-9+/]{40}"
 )
 _PUTTY_KEY = re.compile(rb"Private-Lines: \d+\s+[A-Za-z0-9+/]{40}")
-_URL = re.compile(rb"://([!#-&(-;=?-\[\]-_a-~]{3,2000})")
+# An address ends where another begins, as in a list of indexes with commas between them.
+_URL = re.compile(rb"://((?:[!#-&(-9;=?-\[\]-_a-~]|:(?!//)){3,2000})")
 _USER = re.compile(rb"([^/:@]*)(?::(?!\d*(?:/|$))([^/]+|[^@]{1,100}))?@[\w\[]")
 _TOKEN = re.compile(
     rb"(?i)(?:token|signature|sig|password|api[_-]?key)=([\w%.~+/-]{16,})|/t/([a-z]{2}-[0-9a-f-]{36})/"
 )
 _TEMPLATE = re.compile(rb"[{}\[\]]|\$[A-Z_(]|%[s(]|\*\*|\.\.\.")
 _EXAMPLE = re.compile(
-    rb"(?i)(?:(?:my|your|the|some|proxy)[_-]?)?(?:p(?:ass(?:word|wd)?|wd?)?|secret|(?:access[_-]?)?token)\d?"
-    rb"|x+|ba[rz]"
+    rb"(?i)\$?(?:(?:my|your|the|some|proxy)[_-]?)?"
+    rb"(?:p(?:ass(?:word|wd)?|wd?)?|secret|(?:access[_-]?)?token|api[_-]?key)\d?|your[_-][a-z_-]+|x+|ba[rz]"
 )
 _COMPRESSED: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b\x08": gzip.open,

@@ -48,6 +48,7 @@ def search(tmp_path):
         "https://me:hunter2@example.org/a",
         "postgres://me:a/b+c@db:5432/x",
         "redis://:hunter2@cache",
+        "https://example.org/simple,https://me:hunter2@example.org/private",
         "Requires-Dist: a @ git+https://me:password@example.org/a",
         f"git+https://{TOKEN}@github.com/a/b",
         f"https://example.org/a.whl?private_token={TOKEN}",
@@ -71,6 +72,8 @@ def test_a_secret_is_found(search, text):
         "a @ https://me:${TOKEN}@example.org/a",
         'f"https://{user}:{password}@{host}"',
         "https://me:****@example.org",
+        "git clone https://oauth2:$token@example.org/a",
+        "https://__token__:YOUR_GITLAB_TOKEN@example.org/simple",
         f"https://circleci.com/gh/a/b.svg?circle-token={TOKEN}",
     ],
 )
