@@ -1,15 +1,16 @@
 """Compare a published copy with its catalogue, by names and sizes, and say how to repair it."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchkiln.errors import Failed
+from torchkiln.errors import BadInput, Failed
 from torchkiln.index.catalogue import Catalogue
-from torchkiln.index.sidecars import Yank
+from torchkiln.index.sidecars import Yank, read_description
 from torchkiln.model import layout
 from torchkiln.model.artifact import Artifact
-from torchkiln.model.codec import dumps
+from torchkiln.model.codec import NewerSchema, dumps
 from torchkiln.publish import policy
 from torchkiln.publish.targets.base import Conflict, Target, Upload
 
@@ -25,10 +26,13 @@ class Damage:
         return self.row.path + self.suffix
 
 
-def find(target: Target, listing: Mapping[str, str], known: Catalogue) -> list[Damage]:
+def find(
+    target: Target, listing: Mapping[str, str], known: Catalogue, workspace: Sequence[Artifact] = ()
+) -> list[Damage]:
     files = [row.path + suffix for row in known.artifacts for suffix in _suffixes(row)]
     sizes = target.sizes([path for path in files if path in listing])
     found = [damage for row in known.artifacts for damage in _of(row, listing, sizes)]
+    found += _cut_short(target, known, sizes, workspace)
     # The catalogue was read after the listing, and may know of another publisher's newer files.
     if found and target.listing().get(layout.CATALOGUE) != listing.get(layout.CATALOGUE):
         raise Conflict
@@ -64,6 +68,28 @@ def _suffixes(row: Artifact) -> list[str]:
     served = [layout.METADATA] if row.metadata_sha256 else []
     marker = [layout.YANKED] if row.yanked else []
     return [layout.LINK if row.url else "", *served, layout.DESCRIPTION, *marker]
+
+
+def _cut_short(
+    target: Target, known: Catalogue, sizes: Mapping[str, int], workspace: Sequence[Artifact]
+) -> Iterator[Damage]:
+    """The catalogue has no size for the files beside an artifact, so read those that differ from ours."""
+    copies = {(one.path, one.sha256): one.local_file for one in workspace if not one.url}
+    for row in (row for row in known.artifacts if (row.path, row.sha256) in copies):
+        for suffix in (layout.METADATA, layout.DESCRIPTION):
+            size, ours = sizes.get(row.path + suffix), Path(f"{copies[row.path, row.sha256]}{suffix}")
+            differs = size and ours.exists() and ours.stat().st_size != size
+            if differs and not _is_sound(row, suffix, target.read(row.path + suffix)):
+                yield Damage(row, suffix, "is damaged")
+
+
+def _is_sound(row: Artifact, suffix: str, content: bytes) -> bool:
+    if suffix == layout.METADATA:
+        return hashlib.sha256(content).hexdigest() == row.metadata_sha256
+    try:
+        return read_description(content, row.path).sha256 == row.sha256
+    except BadInput as error:
+        return isinstance(error, NewerSchema)
 
 
 def _of(row: Artifact, listing: Mapping[str, str], sizes: Mapping[str, int]) -> Iterator[Damage]:

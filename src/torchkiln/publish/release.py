@@ -45,7 +45,7 @@ def publish(
 
     def attempt(listing: Mapping[str, str]) -> list[Decision]:
         known = catalogue.current(listing, target.read)
-        repairs = damage.repairs(damage.find(target, listing, known), workspace)
+        repairs = damage.repairs(damage.find(target, listing, known, workspace), workspace)
         decisions = planner.plan(artifacts, workspace, listing, known)
         arriving = [decision.artifact for decision in decisions if decision.sends_file]
         versions = _page_versions(target, listing, known, arriving)

@@ -304,7 +304,7 @@ def damage(file, suffix, size):
     Path(f"{file}{suffix}").unlink() if size is None else os.truncate(f"{file}{suffix}", size)
 
 
-@pytest.mark.parametrize(("suffix", "size"), [*DAMAGE, (".uploaded", None)])
+@pytest.mark.parametrize(("suffix", "size"), [*DAMAGE, (".uploaded", None), (".json", 20), (".metadata", 20)])
 def test_damage_at_the_destination_is_repaired(project, published, suffix, size):
     dated = Path(f"{project.there(published)}.uploaded")
     time = json.loads(dated.read_text())["time"]
