@@ -63,11 +63,13 @@ def _publish(args: argparse.Namespace, stated: Stated | None) -> tuple[list[str]
     from torchkiln.publish.targets.folder import FolderTarget
 
     with cache.workspace() as scratch, stage.each_once() as source_of:
-        added, _ = adopt(scratch / "dist", args.add, stated)
+        adopt(scratch / "dist", args.add, stated)
         target = FolderTarget(args.dist)
-        warn_of_untested(
-            release.publish(scratch / "dist", target, source_of, allow_untested=args.allow_untested)
-        )
+        decisions = release.publish(scratch / "dist", target, source_of, allow_untested=args.allow_untested)
+    warn_of_untested(decisions)
+    for yanked in (one.artifact for one in decisions if one.action == "yanked"):
+        report.warn(f"{yanked.file} is yanked, and stays off the pages")
+    added = [one.artifact.path for one in decisions if one.action != "yanked"]
     return added, len(catalogue.read_published(str(args.dist)))
 
 

@@ -63,7 +63,8 @@ class Planner:
                 twin = failing.get(artifact.sha256, artifact)
                 own = twin.path == artifact.path or decision.artifact.failures
                 failed = decision.artifact if own else twin
-                refusals += policy.failed(artifact.file, failed, published=decision.action == "results")
+                is_public = decision.action == "results" or bool(artifact.uploaded)
+                refusals += policy.failed(artifact.file, failed, published=is_public)
                 if artifact.path not in known.hashes:
                     refusals += policy.unfit(artifact)
             decisions.append(decision)

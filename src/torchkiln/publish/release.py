@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from torchkiln import report
 from torchkiln.errors import BadInput, Unavailable
 from torchkiln.index import catalogue, ledger, pages, tree
-from torchkiln.index.sidecars import UploadTime, Yank
+from torchkiln.index.sidecars import CURRENT_TESTS, UploadTime, Yank
 from torchkiln.model import layout
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.codec import dumps
@@ -98,7 +98,11 @@ def yank(target: Target, files: Sequence[str], *, reason: str = "", dry_run: boo
         paths = list(dict.fromkeys(_find(file, known.hashes) for file in files))
         if not dry_run:
             versions = _page_versions(target, listing, known, ())
-            _prepare(target, listing)
+            if _is_workspace(listing):
+                report.warn("this is an output tree, so the yank reaches users only when you publish it")
+                target.prepare()
+            else:
+                _prepare(target, listing)
             for path in paths:
                 if path + layout.YANKED not in listing:
                     target.create(path + layout.YANKED, dumps(Yank(report.redact(reason))))
@@ -171,6 +175,12 @@ def _page_versions(
     first_written = extra.intersection(versions) - pages.extra(known.earlier)
     pages.refuse_foreign_extra(first_written, target.read, "the destination")
     return {**listing, **versions}
+
+
+def _is_workspace(listing: Collection[str]) -> bool:
+    """Tell it by the fingerprints of its tests, since a copy that 0.1.0 published has no mark either."""
+    has_fingerprints = any(f"{layout.RESULTS}/{CURRENT_TESTS}" in path for path in listing)
+    return has_fingerprints and not layout.is_published(listing)
 
 
 def _prepare(target: Target, listing: Mapping[str, str]) -> None:

@@ -287,6 +287,25 @@ def test_a_yank_outlives_every_file_of_the_only_wheel(project, published, kiln, 
     assert not there.exists()
 
 
+def test_a_yank_in_the_output_tree_leaves_it_one_and_travels(project, published, kiln):
+    assert "only when you publish it" in kiln("yank", project.dist, published.name).err
+    assert project.build("cpu", "3.12").status == project.publish().status == 0
+    assert not project.listed(published)
+
+
+def test_a_yanked_file_is_not_reported_as_added(project, published, kiln):
+    kiln("yank", project.site, published.name)
+    done = kiln("index", "--add", published, "--dist", project.site, "--json")
+    assert done.json["added"] == [] and "is yanked" in done.err
+
+
+def test_a_file_that_failed_after_its_release_moves_once_it_is_yanked(project, published, kiln):
+    project.test(published, "failed")
+    assert refused(project.publish(to="moved", source=project.site), "withdraw it with `torchkiln yank`")
+    kiln("yank", project.site, published.name)
+    assert project.publish(to="moved", source=project.site).status == 0
+
+
 def test_a_yanked_secret_stays_behind_and_its_name_travels(project):
     file = other_wheel(project, {"tiny/.env": "TOKEN=1"})
     write_files(project.dist, {f"whl/cpu/{file.name}.yanked": '{"schema": 1}'})
