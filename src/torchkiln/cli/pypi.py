@@ -56,4 +56,5 @@ def _files_of(recipe: Recipe, args: argparse.Namespace, scratch: Path) -> list[P
     if archive:
         found = secrets.in_files({archive.name: archive}, masking.private_texts(job))
         secrets.refuse(found, recipe.waived_secrets, "write the files for PyPI")
+        pypi.warn_of_added_data(archive, chosen, source)
     return [*filter(None, [archive]), *(unlabel(one.file, scratch) for one in chosen)]

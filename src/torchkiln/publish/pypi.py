@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchkiln import report
+from torchkiln.archives import reader
 from torchkiln.errors import BadInput, Failed
 from torchkiln.index import ledger, tree
 from torchkiln.index.catalogue import Catalogue
@@ -23,6 +24,7 @@ from torchkiln.testing import selection as built
 from torchkiln.testing.job import TestJob
 
 _SIZE_LIMIT = 100 << 20  # until PyPI's administrators raise it for a project
+_CODE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".py")
 
 
 def choose(dist: Path, recipe: Recipe, selection: cells.Selection, source: StagedSource) -> list[TestJob]:
@@ -80,6 +82,35 @@ def _is_from(artifact: Artifact, source: StagedSource) -> bool:
     if record.other_sources is None:
         return not record.other_inputs_sha256
     return {entry.partition(" ")[2][:16] for entry in source.files.values()}.issuperset(record.other_sources)
+
+
+def warn_of_added_data(sdist: Path, chosen: Sequence[TestJob], source: StagedSource) -> None:
+    """Name the data that the sdist has in a package and a wheel lacks. No record tells if that is meant."""
+    shipped = {name.partition("/")[2] for name in _names(sdist)}
+    inside = source.project.relative_to(source.root)
+    data = {
+        name
+        for name in shipped
+        if (inside / name).as_posix() not in source.hashed and not name.endswith(_CODE)
+    }
+    lacking = set()
+    for packed in (_names(one.file) for one in chosen):
+        packages = {name.partition("/")[0] for name in packed if name.endswith("/__init__.py")}
+        for name in data:
+            in_wheel = name.removeprefix("src/")
+            if in_wheel.partition("/")[0] in packages and in_wheel not in packed:
+                lacking.add(name)
+    if lacking:
+        more = f" and {len(lacking) - 3} more" if len(lacking) > 3 else ""
+        report.warn(
+            f"the sdist has {', '.join(sorted(lacking)[:3])}{more}, which a wheel lacks; "
+            "if that was added since the build, build again before you upload"
+        )
+
+
+def _names(archive: Path) -> set[str]:
+    with reader.opened(archive) as members:
+        return {member.name for member in members if not member.is_folder}
 
 
 def _pypi_variants(found: Sequence[TestJob]) -> str:

@@ -1,5 +1,6 @@
 """Which wheels `pypi` takes. The sdist, which needs a toolchain, is left to the integration test."""
 
+import tarfile
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -87,6 +88,28 @@ def test_two_torches_changed_bytes_and_a_folder_with_other_files_are_refused(wor
     assert "also holds old.whl" in workspace.pypi().err
     next(Path("dist").rglob("*torch2.10*.whl")).write_bytes(b"other")
     assert "has changed since" in workspace.pypi().err
+
+
+@pytest.mark.parametrize(
+    ("added", "is_named"),
+    [
+        ("tiny/table.csv", True),
+        ("src/tiny/a/b.json", True),
+        ("tests/table.csv", False),
+        ("tiny/a.cuh", False),
+    ],
+)
+def test_data_that_only_the_sdist_has_in_a_package_is_named(workspace, monkeypatch, added, is_named):
+    def make_sdist(job, name, version, folder):
+        with tarfile.open(folder / "tiny-0.1.0.tar.gz", "w:gz") as archive:
+            archive.add(job.source.root, "tiny-0.1.0")
+        return folder / "tiny-0.1.0.tar.gz"
+
+    monkeypatch.setattr(sdist, "build", make_sdist)
+    workspace.add()
+    write_files(Path("tiny"), {added: "1"})
+    done = workspace.pypi()
+    assert (done.status, f"the sdist has {added}, which a wheel lacks" in done.err) == (0, is_named)
 
 
 def test_a_recipe_with_a_bad_extra_page_is_refused(kiln, tmp_path):
