@@ -63,7 +63,8 @@ class Planner:
                 twin = failing.get(artifact.sha256, artifact)
                 own = twin.path == artifact.path or decision.artifact.failures
                 failed = decision.artifact if own else twin
-                refusals += policy.failed(artifact.file, failed, published=decision.action == "results")
+                is_public = decision.action == "results" or bool(artifact.uploaded)
+                refusals += policy.failed(artifact.file, failed, published=is_public)
                 if artifact.path not in known.hashes:
                     refusals += policy.unfit(artifact)
             decisions.append(decision)
@@ -122,7 +123,7 @@ class Planner:
     def _compare(
         self, artifact: Artifact, there: Artifact | None, listing: Mapping[str, str], known: Catalogue
     ) -> Decision:
-        if artifact.yanked or artifact.path + layout.YANKED in listing or (there and there.yanked):
+        if artifact.yanked or artifact.path + layout.YANKED in listing or artifact.path in known.yanked:
             return Decision(
                 artifact, "yanked", sends_file=artifact.yanked and artifact.path not in known.hashes
             )
