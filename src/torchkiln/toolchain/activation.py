@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from torchkiln import inject, process, report, settings
-from torchkiln.inject import resources
-from torchkiln.inject.compiler import pool
+from torchkiln.inject import pool, resources
 from torchkiln.inject.config import Config
 
 # They name other compilers or another toolkit than those that fit the torch.

@@ -10,7 +10,7 @@ from pathlib import Path
 from torchkiln import settings
 from torchkiln.host import gpu
 from torchkiln.inject import config, resources
-from torchkiln.inject.compiler.pool import MEMORY_UNIT
+from torchkiln.inject.pool import MEMORY_UNIT
 from torchkiln.inject.ports import sections
 from torchkiln.model import archs as arch_lists, platforms
 from torchkiln.model.records import Substitution

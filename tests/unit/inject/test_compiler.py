@@ -9,8 +9,8 @@ from support.cells import cuda_of
 from support.files import write_files
 from support.toolchains import config_in
 from torchkiln.build.backends.progress import Progress
-from torchkiln.inject import reports, resources
-from torchkiln.inject.compiler import archs, flags, pool
+from torchkiln.inject import pool, reports, resources
+from torchkiln.inject.compiler import archs, flags
 from torchkiln.inject.compiler.toolkits import Toolkits
 from torchkiln.inject.config import Cpu, Cuda, Pool, Project
 from torchkiln.toolchain import activation

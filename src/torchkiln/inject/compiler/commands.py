@@ -12,9 +12,9 @@ import re
 import shlex
 from pathlib import Path
 
-from .. import resources
+from .. import pool, resources
 from ..config import Config
-from . import messages, pool, preprocessed
+from . import messages, preprocessed
 from .arguments import (
     DEPENDENCY_FILE,
     DEPENDENCY_FLAGS,

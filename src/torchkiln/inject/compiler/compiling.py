@@ -12,10 +12,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Callable, Iterable, Iterator
 
-from .. import reports
+from .. import pool, reports
 from ..config import Config
 from ..reports import Call, Compile
-from . import fast, messages, modes, pool, preprocessed
+from . import fast, messages, modes, preprocessed
 from .arguments import (
     DEPENDENCY_FILE,
     DEPENDENCY_FLAGS,

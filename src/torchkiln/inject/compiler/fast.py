@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
-from . import kernel_check, pool, preprocessed, prune
+from .. import pool
+from . import kernel_check, preprocessed, prune
 from .commands import CompilePlainly, CompilerCommands, CompilerStep
 from .folders import Folders
 

@@ -35,8 +35,9 @@ def run(config: Config, program: str, arguments: list[str]) -> int:
         status = subprocess.call(command)
     else:
         # Not at the top, since nvcc calls gcc several times for each file, and those calls need none of it.
+        from .. import pool
         from ..reports import Call
-        from . import outer_call, pool
+        from . import outer_call
 
         call = Call(kind, named_a_toolkit=named_a_toolkit, native=flags.NATIVE.findall(" ".join(asked)))
         call.adjustment, call.hard_coded = final.adjustment, final.hard_coded

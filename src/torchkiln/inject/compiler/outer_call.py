@@ -14,9 +14,9 @@ from typing import Callable
 
 from .. import reports
 from ..config import Config
-from ..ports import commands, table
+from ..ports import table
 from ..reports import Call
-from . import advice, compiling, modes
+from . import advice, compiling, modes, porting
 from .arguments import (
     DEPENDENCY_FILE,
     OUTPUT,
@@ -46,16 +46,16 @@ def run(config: Config, command: list[str], given: list[str], call: Call) -> int
     call.by_build_tool = "MAKELEVEL" in os.environ or ".dir/" in (output or "")
     call.cpu_flags = _CPU_FLAG.findall(" ".join(command[1:]))
     call.reads = _libraries_read(config, given) if links(given) and config.project.source else {}
-    nvcc, porting = Toolkits(config).foreign_nvcc(), _Porting(config, given, call)
+    nvcc, tries = Toolkits(config).foreign_nvcc(), _Tries(config, given, call)
     if nvcc:
         call.source, call.is_trial = nvcc, False
         status = compiling.refuse(call, f"{nvcc}:1: error: it is of another CUDA toolkit than this build's")
     elif source and _ONLY_PREPROCESSES.isdisjoint(given):
         if "-c" in given and not call.is_trial and modes.is_of_another_part(config, given, source, kind):
             return _leave_empty(config, given)
-        status = porting.run(command, compiling.Compilation(config, command, call, porting.has_port).run)
+        status = tries.run(command, compiling.Compilation(config, command, call, tries.has_port).run)
     else:
-        status = porting.run(command, lambda ported: compiling.run_noting_messages(ported, call))
+        status = tries.run(command, lambda ported: compiling.run_noting_messages(ported, call))
         if status and config.project.part and (config.layout.asked / "left-out").exists():
             return _leave_empty(config, given)
     sys.stderr.buffer.write(os.fsencode(call.said))
@@ -69,14 +69,14 @@ def run(config: Config, command: list[str], given: list[str], call: Call) -> int
     return status
 
 
-class _Porting:
+class _Tries:
     """Tries a command again with the ports that its errors call for, so that what compiles gets none."""
 
     def __init__(self, config: Config, given: list[str], call: Call) -> None:
         self._config, self._given, self._call = config, given, call
 
     def has_port(self, command: list[str], said: str) -> bool:
-        return self._may_port() and bool(commands.amended(self._config, command, said).places)
+        return self._may_port() and bool(porting.amended(self._config, command, said).places)
 
     def run(self, command: list[str], attempt: Callable[[list[str]], int]) -> int:
         status = attempt(command)
@@ -85,9 +85,9 @@ class _Porting:
         used: dict[str, list[str]] = {}
         with tempfile.TemporaryDirectory() as scratch:
             while status:
-                command, places = commands.amended(self._config, command, self._call.said)
+                command, places = porting.amended(self._config, command, self._call.said)
                 if not places and links(self._given):
-                    command, places = commands.with_kernels_shown(
+                    command, places = porting.with_kernels_shown(
                         self._config, command, self._call.said, Path(scratch)
                     )
                 if not places:

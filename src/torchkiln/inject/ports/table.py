@@ -52,7 +52,7 @@ def tell(config: Config, name: str, places: list[str]) -> None:
 
 def _is_new_to_this_command(config: Config, name: str) -> bool:
     """Leave a mark that lasts as long as the outermost process that was started with this toolchain."""
-    from ..compiler import pool  # not at the top, since each Python under a toolchain loads this file
+    from .. import pool  # not at the top, since each Python under a toolchain loads this file
 
     process = outermost = str(os.getpid())
     with suppress(OSError):

@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 from typing import IO, Callable, Sequence
 
-from .. import resources
-from ..config import Pool
+from . import resources
+from .config import Pool
 
 MEMORY_UNIT = 500 << 20
 # Peak memory in those units, for a source that includes torch/extension.h.

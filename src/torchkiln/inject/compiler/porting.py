@@ -7,12 +7,12 @@ import subprocess
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
-from ..compiler import messages
-from ..compiler.arguments import source_of
-from ..compiler.folders import Folders
-from ..compiler.messages import Error
 from ..config import Config
-from . import sections
+from ..ports import sections
+from . import messages
+from .arguments import source_of
+from .folders import Folders
+from .messages import Error
 
 # How gcc and nvcc say that a name is unknown.
 _UNKNOWN = [
@@ -28,7 +28,8 @@ _UNKNOWN = [
 # Then the message may not have the whole name, but the source line has.
 _UNKNOWN_SCOPE = re.compile(
     r"name followed by '::'|has not been declared|has no member|is not a member|does not name a"
-    r"|qualified name is not allowed|incomplete type|not a class or struct name|expected (template|class)-name"
+    r"|qualified name is not allowed|incomplete type|not a class or struct name"
+    r"|expected (template|class)-name"
 )
 _MISSING_HEADER = re.compile(r"error: (\S+): No such file|cannot open source file '([^']+)")
 # The namespaces whose names another one has too, as a rule or after a usual `using namespace`.
