@@ -62,8 +62,11 @@ class Delivery:
         results: list[TestResult] = []
         for cell in self.test_cells(job):
             if _needs_smoke_test([*earlier, *(known.results if known else ())], current, cell):
-                results += local.smoke_test(TestJob(artifact, job.recipe, cell, needs), job.source, job.log)
-        if error := local.error_of(results, job.log):
+                test = TestJob(artifact, job.recipe, cell, needs)
+                results += local.smoke_test(
+                    test.only_loading() if job.only_loads else test, job.source, job.log
+                )
+        if error := local.error_of(results, job.log, has_tests=not job.only_loads):
             # New bytes that fail stay out of the tree, but --no-test may bring them in.
             ledger.remember_failures(results)
             if known:

@@ -1,5 +1,6 @@
 """Find the cause of a failed build in its output."""
 
+import os
 import re
 from itertools import takewhile
 from pathlib import PurePosixPath
@@ -8,6 +9,7 @@ from torchkiln import settings
 from torchkiln.audit.stable_abi import PORT_OR_PIN
 from torchkiln.build.job import Job
 from torchkiln.errors import Failed
+from torchkiln.inject.compiler import messages
 from torchkiln.inject.compiler.advice import TOOL_ERROR, KnownFailure, around, find
 from torchkiln.toolchain import advice
 
@@ -23,6 +25,8 @@ _UNSTABLE = re.compile(
     r"TORCH_STABLE_ONLY or TORCH_TARGET_VERSION"
     r"|error\b.*(\W(at|c10)\W.*(name a|declared)|namespace \W(at|c10)\W)"
 )
+_FRAME = re.compile(r'(?m)^ *File "([^"]+)", line (\d+)')
+_SOURCES = (".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh")
 _SHOWN = 4
 
 
@@ -30,16 +34,20 @@ def failure(output: str, job: Job) -> Failed:
     lines = _with_short_paths(output, job).strip().splitlines()
     start = _first_error(lines)
     error = around(lines, start)
-    known = _ignored_file("\n".join(lines[start : start + 1]), job) or known_failure(
-        job, error, "\n".join(lines)
-    )
+    first = "\n".join(lines[start : start + 1])
+    known = _ignored_file(first, job) or known_failure(job, error, "\n".join(lines))
+    known = _lacking_in_sdist(first, job, known) or known
     if job.cell.stable_abi and _UNSTABLE.search(error):
         known = KnownFailure("unstable-symbol: it uses more of torch than the stable ABI has", PORT_OR_PIN)
     # The script's traceback only says that the tool failed.
     excerpt = takewhile(lambda line: "Traceback (most" not in line, lines[start + 1 : start + _SHOWN])
     shown = "\n".join(f"  {line[:300]}" for line in (*lines[start : start + 1], *excerpt))
     cause = f"\ncause: {known.cause}" if known else ""
-    return Failed(f"the build failed:\n{shown}{cause}\nfull log: {job.log}", known.fix if known else None)
+    place = _own_place("\n".join(lines), job)
+    return Failed(
+        f"the build failed{place and f' at {place}'}:\n{shown}{cause}\nfull log: {job.log}",
+        known.fix if known else None,
+    )
 
 
 def first_error(output: str, job: Job) -> str:
@@ -48,7 +56,8 @@ def first_error(output: str, job: Job) -> str:
 
 
 def known_failure(job: Job, error: str, output: str = "") -> KnownFailure | None:
-    table = advice.table(job.cell.platform.subdir, has_recipe=not job.options.as_is)
+    source = job.recipe.location or job.recipe.source.path or "FOLDER"
+    table = advice.table(job.cell.platform.subdir, str(source), has_recipe=not job.options.as_is)
     return find(table, error, output)
 
 
@@ -71,6 +80,41 @@ def _with_short_paths(output: str, job: Job) -> str:
         folder = "".join(re.escape(f"{part}/") for part in above[:depth])
         output = re.sub(f"{work}(?:source|work)/{folder}", "../" * (len(above) - depth), output)
     return re.sub(rf"{work}(?!(?:shims|tools|torch|cuda|environment|tmp|home)/|_|conda/)", "../", output)
+
+
+def _own_place(output: str, job: Job) -> str:
+    """Return the project's own line behind the first error, which may lie in a header or in setuptools."""
+
+    def is_own(file: str) -> bool:
+        return not file.startswith("/") and (job.source.root / file).is_file()
+
+    if errors := messages.errors(output, is_own):
+        return errors[0].place
+    named = _FRAME.findall(output.replace('File "<string>"', 'File "setup.py"'))
+    frames = (frame for frame in reversed(named) if is_own(frame[0]))
+    return next((":".join(frame) for frame in frames), "")
+
+
+def _lacking_in_sdist(error: str, job: Job, known: KnownFailure | None) -> KnownFailure | None:
+    missing = _MISSING_FILE.search(error)
+    if not missing or missing[5] or not (job.source.project / "PKG-INFO").is_file():
+        return None
+    if known and not re.search("the source lacks|neither the source nor the toolchain$", known.cause):
+        return None
+    name = next(filter(None, missing.groups()))
+    if any(PurePosixPath(file).name == PurePosixPath(name).name for file in job.source.files):
+        return None
+    is_header = missing[2] or missing[4]
+    texts = ((job.source.root / file) for file in job.source.files if file.endswith(_SOURCES))
+    # A library's header is as a rule included in angle brackets.
+    if is_header and any(os.fsencode(f"<{name}>") in text.read_bytes() for text in texts if text.is_file()):
+        return None
+    return KnownFailure(
+        f"the sdist lacks {name}",
+        "take the source from the project's repository, as in `torchkiln install git+URL@TAG`"
+        if job.options.as_is
+        else "build from the project's repository (`git` and `rev` under [source])",
+    )
 
 
 def _ignored_file(error: str, job: Job) -> KnownFailure | None:

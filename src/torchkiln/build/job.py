@@ -28,6 +28,7 @@ class Options(selection.ToolchainOptions):
     rebuild: bool = False  # take nothing from the compiler cache
     part: tuple[int, int] | None = None  # compile only share I of N, counted from 1
     debug: bool = False
+    dependencies: bool = True  # else what the package requires at run time is neither built nor fetched
     as_is: bool = False  # as pip would: with the shell's variables, ignored files, and no long tests
 
 
@@ -66,6 +67,11 @@ class Job:
     @property
     def port(self) -> bool:
         return self.options.port and self.recipe.build.port
+
+    @property
+    def only_loads(self) -> bool:
+        """Somebody else's package may have Python code that fails, and be of use all the same."""
+        return self.options.as_is and self.recipe.test == Tests()
 
     @property
     def cpu_baseline(self) -> str:

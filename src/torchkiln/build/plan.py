@@ -162,7 +162,8 @@ class Plan:
                         job, pep517.stated_requirements(job), torch.scripts_cell(job.cell)
                     )
                 if not planned.error and not job.options.part:
-                    planned.to_run = self._needs(job, job.recipe.build.install_requires, job.cell)
+                    stated = job.recipe.build.install_requires if job.options.dependencies else ()
+                    planned.to_run = self._needs(job, stated, job.cell)
                     planned.to_test = self._needs(job, job.recipe.test.requires, job.cell)
             except KilnError as error:
                 planned.fail(error)

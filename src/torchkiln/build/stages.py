@@ -73,6 +73,8 @@ def build(planned: PlannedCell, folder: Path) -> Built | None:
             expected = expected_of(packed, archs=artifact.record.archs)
             audited = rules.check(packed, expected, site_packages=site_packages, ours=True)
             found += findings.refuse_errors(audited, job, output.observed, packed.files)
+        if not job.options.dependencies:
+            artifact = artifact.without_dependencies()
         device_code = coverage.listing(code for file in packed.files for code in file.kernels)
         return Built(artifact, tuple(found), device_code, findings.notes(job, packed, expected))
 

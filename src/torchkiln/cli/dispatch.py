@@ -61,11 +61,24 @@ def _dispatch(words: list[str]) -> int:
     )
     command.add_arguments(parser)
     # The words of `run`'s own command are not ours to read.
-    args = parser.parse_args(words[1:]) if words[0] == "run" else parser.parse_intermixed_args(words[1:])
+    args = (
+        parser.parse_args(words[1:])
+        if words[0] == "run"
+        else parser.parse_intermixed_args(_joined(words[1:]))
+    )
     settings.leave_toolchain()
     with settings.offline_block() if getattr(args, "offline", False) else nullcontext():
         status: int = command.run(args)
     return status
+
+
+def _joined(words: list[str]) -> list[str]:
+    """As in pip, a setting may look like an option, which argparse takes only after `=`."""
+    rest = iter(words)
+    return [
+        f"--config-settings={next(rest, '')}" if word in ("-C", "--config-settings") else word
+        for word in rest
+    ]
 
 
 def _overview() -> argparse.ArgumentParser:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from torchkiln import report
 from torchkiln.build.job import Options
 from torchkiln.cli import compiling
-from torchkiln.install import choose, installers, plan, request
+from torchkiln.errors import BadInput
+from torchkiln.install import choose, first_import, installers, plan, request
 from torchkiln.install.choose import Verdict
 from torchkiln.install.local_build import LocalBuild
+from torchkiln.recipes.schema import Tests
 
 _SHOWN = 60
 
@@ -30,6 +32,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="build when the index has no fit, and from PyPI when there is no recipe",
     )
+    parser.add_argument(
+        "-C",
+        "--config-settings",
+        action="append",
+        default=[],
+        metavar="K=V",
+        help="a setting for the project's build back end, such as --build-option=--cuda_ext",
+    )
+    parser.add_argument("--no-deps", action="store_true", help="install none of its requirements")
     compiling.add_local_arguments(parser)
     parser.add_argument(
         "--installer",
@@ -42,8 +53,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    variant, options = compiling.variant(args), Options(**compiling.options(args))
-    wish = plan.Wish(args.name, args.index, args.build, args.interpreter, variant, args.installer, options)
+    variant, options = (
+        compiling.variant(args),
+        Options(**compiling.options(args), dependencies=not args.no_deps),
+    )
+    wish = plan.Wish(
+        args.name, args.index, args.build, args.interpreter, variant, args.installer, options, _settings(args)
+    )
     say, planned = report.info if args.json else report.result, plan.choose_origin(wish)
     if not isinstance(planned, LocalBuild):
         return _install(args, planned, say)
@@ -55,14 +71,33 @@ def run(args: argparse.Namespace) -> int:
             report.result_json({"ok": True, "dry_run": True, "plan": steps})
         return 0
     with plan.built(wish, planned) as offer:
-        return _install(args, offer, say)
+        status = _install(args, offer, say)
+        if not status and planned.recipe.test == Tests():
+            first_import.warn_of_failures(offer.verdicts[0].artifact, offer.interpreter)
+        return status
+
+
+def _settings(args: argparse.Namespace) -> dict[str, tuple[str, ...]]:
+    found: dict[str, tuple[str, ...]] = {}
+    for number, setting in enumerate(args.config_settings, 1):
+        name, equals, value = setting.partition("=")
+        if not (name and equals):
+            raise BadInput(
+                f"--config-settings number {number} is not of the form NAME=VALUE",
+                "write --config-settings --build-option=--cuda_ext",
+            )
+        found[name] = (*found.get(name, ()), value)
+    return found
 
 
 def _install(args: argparse.Namespace, offer: plan.Offer, say: Callable[[str], None]) -> int:
     artifact, machine = offer.verdicts[0].artifact, offer.machine
     if offer.verdicts[0].objections:
         return _refuse(offer, as_json=args.json)
-    commands, reasons = offer.commands(args.installer), choose.reasons(artifact, machine)
+    commands, reasons = (
+        offer.commands(args.installer, dependencies=not args.no_deps),
+        choose.reasons(artifact, machine),
+    )
     say(f"{offer.interpreter.executable}: {request.describe(machine)}")
     say("\n  ".join([f"chose {artifact.file}", *reasons]))
     if warning := choose.warning(artifact, machine):

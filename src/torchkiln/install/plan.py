@@ -1,8 +1,8 @@
 """Decide where a package comes from: an index, or a build for this environment."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 
@@ -27,6 +27,7 @@ class Wish:
     variant: Variant | None
     installer: str
     options: Options
+    config_settings: Mapping[str, tuple[str, ...]]  # in place of the recipe's settings of those names
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,12 @@ class Offer:
     needs: Sequence[Artifact] = ()  # wheels under the same root that it requires
     is_local_build: bool = False
 
-    def commands(self, installer: str) -> list[list[str]]:
+    def commands(self, installer: str, *, dependencies: bool) -> list[list[str]]:
         artifact = self.verdicts[0].artifact
         if not formats.of(artifact.format).PIP_INSTALLS:
             raise request.leave_to_conda(artifact, self.root)
         return installers.commands(
-            artifact,
+            artifact if dependencies else artifact.without_dependencies(),
             self.root,
             self.interpreter,
             self.machine.torch,
@@ -59,6 +60,8 @@ def choose_origin(wish: Wish) -> Offer | local_build.LocalBuild:
     if wish.index is not None and (offer := _from_index(wish, catalogue.root_of(wish.index))):
         return offer
     recipe = source.recipe_for(wish.name, from_pypi=wish.may_build)
+    settings = {**recipe.build.config_settings, **wish.config_settings}
+    recipe = replace(recipe, build=replace(recipe.build, config_settings=settings))
     planned = local_build.plan(recipe, interpreter.chosen(wish.interpreter), wish.variant, wish.options)
     installers.install_command(planned.interpreter, wish.installer)  # refuses before the compile
     return planned

@@ -16,6 +16,7 @@ from torchkiln.model import evidence, layout, platforms
 from torchkiln.model.codec import to_json
 from torchkiln.model.label import Label
 from torchkiln.model.records import MASK, BuildRecord
+from torchkiln.model.requirements import name_of
 from torchkiln.model.results import Level, Result, SpeedResult, TestResult
 from torchkiln.model.torch import FormatName
 from torchkiln.model.variant import Variant
@@ -144,6 +145,9 @@ class Artifact:
     @property
     def has_own_import(self) -> bool:
         return self.level is not None and not self.lacks_import
+
+    def without_dependencies(self) -> "Artifact":
+        return replace(self, requires=tuple(line for line in self.requires if name_of(line) == "torch"))
 
     def with_record(self, record: BuildRecord | None) -> "Artifact":
         if record is None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,9 +18,10 @@ from torchkiln.model.requirements import applies, is_torch, name_of
 from torchkiln.packages import contents
 from torchkiln.packages.metadata import read_metadata
 from torchkiln.recipes import load
-from torchkiln.recipes.schema import Recipe
+from torchkiln.recipes.schema import Recipe, Tests
 
 _MODULE = re.compile(r"((?:\w+/)*?\w+)(?:/__init__\.py|\.py|\.(?:cpython-[\w-]+|abi3)\.so)")
+_LOAD_MODULES = Path(__file__).with_name("runner") / "load_modules.py"
 _TRITON = re.compile(rb"^\s*(?:import|from) triton\b", re.MULTILINE)
 # Packages ship these by accident, and they import what only a developer has.
 _NOT_THE_PRODUCT = ("benchmark", "benchmarks", "docs", "example", "examples", "setup", "test", "tests")
@@ -98,6 +99,15 @@ class TestJob:
         """The wheels for this cell of the extensions that it or its tests require."""
         lines = [*map(str, self.requirements()), *self.recipe.test.requires] if self.pip_installs else []
         return _needed_wheels(lines, self.recipe, self.cell, self.beside)
+
+    def only_loading(self) -> "TestJob":
+        """Return the job whose whole test is that the compiled files load."""
+        files = [file for file in contents.read(self.file).files if file.elf and file.name.endswith(".so")]
+        needed = {name for file in files if file.elf for name in file.elf.needed}
+        site_path = formats.of(self.artifact.format).site_path
+        names = filter(None, (site_path(file.path) for file in files if file.name not in needed))
+        command = ("python", "-X", "faulthandler", str(_LOAD_MODULES), *names)
+        return replace(self, recipe=replace(self.recipe, test=Tests(("torch",), smoke_command=command)))
 
     def imports_triton(self) -> bool:
         """torch brings triton, so a wheel may use it without saying so."""

@@ -65,12 +65,14 @@ def smoke_test(job: TestJob, source: StagedSource, log: Path) -> list[TestResult
     return list(run("smoke", [job], log, lambda _: source).results)
 
 
-def error_of(results: Sequence[TestResult], log: Path) -> Failed | None:
+def error_of(results: Sequence[TestResult], log: Path, *, has_tests: bool = True) -> Failed | None:
     for result in results:
         if result.outcome == "failed" or (result.level == "import" and result.outcome != "passed"):
             return Failed(
                 f"{result.artifact} did not pass its smoke test: {result.detail}\nfull log: {log}",
-                "correct the package or the recipe's [test] table",
+                "correct the package or the recipe's [test] table"
+                if has_tests
+                else "correct the project, or build it for a torch that it supports",
             )
     return None
 

@@ -167,7 +167,7 @@ def _for_any_program(
         flags.append(f"-idirafter{config.work}/system")
         # The system's libraries may need a newer glibc than the sysroot's, and will find it when they run.
         link_flags += [compilers.system_libraries(platforms.host()), "-Wl,--allow-shlib-undefined"]
-    table = advice.table(platforms.host().subdir, has_recipe=False)
+    table = advice.table(platforms.host().subdir, ".", has_recipe=False)
     layout.advice.write_text(json.dumps(table))
     # torch's copies first, since they outlast the cache.
     libraries = [*map(str, sorted(site.glob("nvidia/*/lib"))), *config.cuda.library_folders]

@@ -38,9 +38,10 @@ def find(table: Iterable[KnownFailure], error: str, output: str = "") -> KnownFa
     return None
 
 
-def explain(table: Path, said: str) -> str:
+def explain(table: Path, said: str, place: str) -> str:
     """Return the lines to add to a compiler's messages. `table` is a JSON file of known failures."""
     lines = said.splitlines()
     first = next((number for number, line in enumerate(lines) if TOOL_ERROR.search(line.strip())), 0)
     known = find((KnownFailure(*row) for row in json.loads(table.read_bytes())), around(lines, first), said)
-    return f"torchkiln: cause: {known.cause}\ntorchkiln: fix:   {known.fix}\n" if known else ""
+    where = place and f" ({place})"
+    return f"torchkiln: cause: {known.cause}{where}\ntorchkiln: fix:   {known.fix}\n" if known else ""

@@ -57,10 +57,14 @@ class Ported(NamedTuple):
     places: dict[str, list[str]]  # by port; empty if no port can help
 
 
+def errors_in(config: Config, said: str) -> list[Error]:
+    project, toolchain = Folders([config.project.source]), Folders(config.toolchain)
+    return messages.errors(said, lambda file: project.hold(file) or not toolchain.hold(file))
+
+
 def amended(config: Config, command: list[str], said: str) -> Ported:
     """Return the command with the ports that its messages call for, and that it does not have yet."""
-    project, toolchain = Folders([config.project.source]), Folders(config.toolchain)
-    errors = messages.errors(said, lambda file: project.hold(file) or not toolchain.hold(file))
+    errors = errors_in(config, said)
     source = source_of(command[1:]) or ""
     defines_state = any(_DEFINES_STATE.search(error.source_line) for error in errors)
     result = command
