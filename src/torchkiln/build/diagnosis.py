@@ -10,7 +10,7 @@ from torchkiln.audit.stable_abi import PORT_OR_PIN
 from torchkiln.build.job import Job
 from torchkiln.errors import Failed
 from torchkiln.inject.compiler import messages
-from torchkiln.inject.compiler.advice import TOOL_ERROR, KnownFailure, around, find
+from torchkiln.inject.compiler.advice import TOOL_ERROR, KnownFailure, around, find, telling_error
 from torchkiln.toolchain import advice
 
 _PYTHON_ERROR = re.compile(r"^(\w+\.)*\w*(Error|Exception)\b|^error: ")
@@ -26,13 +26,16 @@ _UNSTABLE = re.compile(
     r"|error\b.*(\W(at|c10)\W.*(name a|declared)|namespace \W(at|c10)\W)"
 )
 _FRAME = re.compile(r'(?m)^ *File "([^"]+)", line (\d+)')
+# ptxas names only a line of nvcc's own output.
+_OLD_INSTRUCTION = re.compile(r"Instruction '(shfl|vote)' without")
+_SPELLINGS = {"shfl": r"\bshfl\.(?!sync)\w", "vote": r"\b__(any|all|ballot)\s*\(|\bvote\.(?!sync)\w"}
 _SOURCES = (".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh")
 _SHOWN = 4
 
 
 def failure(output: str, job: Job) -> Failed:
     lines = _with_short_paths(output, job).strip().splitlines()
-    start = _first_error(lines)
+    start = telling_error(_table(job), lines, _first_error(lines))
     error = around(lines, start)
     first = "\n".join(lines[start : start + 1])
     known = _ignored_file(first, job) or known_failure(job, error, "\n".join(lines))
@@ -43,7 +46,7 @@ def failure(output: str, job: Job) -> Failed:
     excerpt = takewhile(lambda line: "Traceback (most" not in line, lines[start + 1 : start + _SHOWN])
     shown = "\n".join(f"  {line[:300]}" for line in (*lines[start : start + 1], *excerpt))
     cause = f"\ncause: {known.cause}" if known else ""
-    place = _own_place("\n".join(lines), job)
+    place = _own_place(lines, start, job)
     return Failed(
         f"the build failed{place and f' at {place}'}:\n{shown}{cause}\nfull log: {job.log}",
         known.fix if known else None,
@@ -56,9 +59,12 @@ def first_error(output: str, job: Job) -> str:
 
 
 def known_failure(job: Job, error: str, output: str = "") -> KnownFailure | None:
+    return find(_table(job), error, output)
+
+
+def _table(job: Job) -> list[KnownFailure]:
     source = job.recipe.location or job.recipe.source.path or "FOLDER"
-    table = advice.table(job.cell.platform.subdir, str(source), has_recipe=not job.options.as_is)
-    return find(table, error, output)
+    return advice.table(job.cell.platform.subdir, str(source), has_recipe=not job.options.as_is)
 
 
 def _first_error(lines: list[str]) -> int:
@@ -82,17 +88,28 @@ def _with_short_paths(output: str, job: Job) -> str:
     return re.sub(rf"{work}(?!(?:shims|tools|torch|cuda|environment|tmp|home)/|_|conda/)", "../", output)
 
 
-def _own_place(output: str, job: Job) -> str:
-    """Return the project's own line behind the first error, which may lie in a header or in setuptools."""
+def _own_place(lines: list[str], start: int, job: Job) -> str:
+    """Return the project's own line behind an error, which may lie in a header or in setuptools."""
 
     def is_own(file: str) -> bool:
         return not file.startswith("/") and (job.source.root / file).is_file()
 
+    output = "\n".join(lines)
+    if instruction := _OLD_INSTRUCTION.search("".join(lines[start : start + 1])):
+        return _first_use(_SPELLINGS[instruction[1]], job)
     if errors := messages.errors(output, is_own):
-        return errors[0].place
+        return next((os.path.normpath(one.place) for one in errors if one.start == start and one.place), "")
     named = _FRAME.findall(output.replace('File "<string>"', 'File "setup.py"'))
-    frames = (frame for frame in reversed(named) if is_own(frame[0]))
-    return next((":".join(frame) for frame in frames), "")
+    return next((":".join(frame) for frame in reversed(named) if is_own(frame[0])), "")
+
+
+def _first_use(pattern: str, job: Job) -> str:
+    for file in sorted(job.source.files):
+        if file.endswith(_SOURCES) and (job.source.root / file).is_file():
+            text = (job.source.root / file).read_text(errors="replace")
+            if found := re.search(pattern, text):
+                return "{}:{}".format(file, text.count("\n", 0, found.start()) + 1)
+    return ""
 
 
 def _lacking_in_sdist(error: str, job: Job, known: KnownFailure | None) -> KnownFailure | None:
@@ -104,10 +121,8 @@ def _lacking_in_sdist(error: str, job: Job, known: KnownFailure | None) -> Known
     name = next(filter(None, missing.groups()))
     if any(PurePosixPath(file).name == PurePosixPath(name).name for file in job.source.files):
         return None
-    is_header = missing[2] or missing[4]
-    texts = ((job.source.root / file) for file in job.source.files if file.endswith(_SOURCES))
     # A library's header is as a rule included in angle brackets.
-    if is_header and any(os.fsencode(f"<{name}>") in text.read_bytes() for text in texts if text.is_file()):
+    if _first_use(re.escape(f"<{name}>"), job):
         return None
     return KnownFailure(
         f"the sdist lacks {name}",

@@ -28,7 +28,7 @@ def warn_of_failures(artifact: Artifact, interpreter: Interpreter) -> None:
     modules = top_level_modules(members)
     with cache.workspace() as empty, suppress(Unavailable):  # a slow import is no failure
         for module in modules:
-            command = [interpreter.executable, "-X", "faulthandler", "-c", f"import torch, {module}"]
+            command = [str(interpreter.executable), "-X", "faulthandler", "-c", f"import torch, {module}"]
             done = process.run(command, cwd=empty, env=settings.environment(), timeout=_SECONDS, check=False)
             if done.status:
                 report.warn(_explain(module, done.stderr, members))

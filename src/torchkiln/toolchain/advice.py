@@ -31,6 +31,7 @@ def table(platform: str, source: str, *, has_recipe: bool) -> list[KnownFailure]
             (row["fix"] if has_recipe else row.get("local-fix", row["fix"])) + _older_build(row, source),
             row["pattern"],
             "anywhere" in row,
+            "last-torch" in row or "last-cuda" in row,
         )
         for row in rows
         if row.get("platform", platform) == platform
@@ -53,5 +54,5 @@ def _older_build(row: dict[str, str], source: str) -> str:
     newest = max(fitting, key=lambda build: build.order)
     return (
         f". The newest that have it are torch {newest.release} and CUDA {newest.variant.dotted}: "
-        f"{command} {newest.release} --variant {newest.variant}"
+        f"{command} {newest.release} --variant {newest.variant} {row.get('last-options', '')}".strip()
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from pathlib import Path
-from typing import Iterable, NamedTuple
+from typing import Iterable, Mapping, NamedTuple, Sequence
 
 TOOL_ERROR = re.compile(
     r"(:\d+(:\d+)?|\(\d+\)): (fatal |catastrophic )?error\b"
@@ -22,6 +22,7 @@ class KnownFailure(NamedTuple):
     fix: str
     pattern: str = ""
     anywhere: bool = False  # it is searched in the whole output, and not only around the first error
+    is_removal: bool = False
 
 
 def around(lines: list[str], first_error: int) -> str:
@@ -38,10 +39,19 @@ def find(table: Iterable[KnownFailure], error: str, output: str = "") -> KnownFa
     return None
 
 
-def explain(table: Path, said: str, place: str) -> str:
-    """Return the lines to add to a compiler's messages. `table` is a JSON file of known failures."""
-    lines = said.splitlines()
-    first = next((number for number, line in enumerate(lines) if TOOL_ERROR.search(line.strip())), 0)
-    known = find((KnownFailure(*row) for row in json.loads(table.read_bytes())), around(lines, first), said)
-    where = place and f" ({place})"
+def telling_error(table: Sequence[KnownFailure], lines: list[str], first: int) -> int:
+    """Return the first error's line, or if no row explains that, a later one's about something removed."""
+    if find(table, around(lines, first), "\n".join(lines)):
+        return first
+    removals = [row for row in table if row.is_removal]
+    errors = (number for number, line in enumerate(lines) if TOOL_ERROR.search(line.strip()))
+    return next((number for number in errors if find(removals, lines[number])), first)
+
+
+def explain(file: Path, said: str, places: Mapping[int, str]) -> str:
+    """Return the lines to add to a compiler's messages. `places` has the project's line for each error's."""
+    lines, table = said.splitlines(), [KnownFailure(*row) for row in json.loads(file.read_bytes())]
+    first = telling_error(table, lines, min(places, default=0))
+    known = find(table, around(lines, first), said)
+    where = f" ({places[first]})" if places.get(first) else ""
     return f"torchkiln: cause: {known.cause}{where}\ntorchkiln: fix:   {known.fix}\n" if known else ""

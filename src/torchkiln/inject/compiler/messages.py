@@ -25,6 +25,7 @@ class Error(NamedTuple):
     text: str  # with its notes, and with ' for every quote
     place: str  # FILE:LINE, if it leads back to a file of the project's
     source_line: str
+    start: int  # its first line among the messages
 
 
 def errors(said: str, is_own: Callable[[str], bool]) -> list[Error]:
@@ -44,7 +45,8 @@ def errors(said: str, is_own: Callable[[str], bool]) -> list[Error]:
             if place
         )
         file, line = next((place for place in places if is_own(place[0])), ("", "0"))
-        found.append(Error("\n".join(block).translate(_QUOTES), file and f"{file}:{line}", _line(file, line)))
+        text = "\n".join(block).translate(_QUOTES)
+        found.append(Error(text, file and f"{file}:{line}", _line(file, line), start))
     return found
 
 

@@ -118,8 +118,8 @@ def _tell_the_user(config: Config, call: Call, status: int) -> None:
             file=sys.stderr,
         )
     if status and not call.is_trial:
-        place = next((error.place for error in porting.errors_in(config, call.said)), "")
-        sys.stderr.write(advice.explain(config.layout.advice, call.said, place))
+        places = {error.start: error.place for error in porting.errors_in(config, call.said)}
+        sys.stderr.write(advice.explain(config.layout.advice, call.said, places))
 
 
 def _leave_empty(config: Config, arguments: list[str]) -> int:

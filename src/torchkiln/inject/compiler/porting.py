@@ -43,9 +43,10 @@ _SYMPTOMS = {
 }
 _DECLARES_STATE = re.compile(r"(?m)^\s*extern\s+(struct\s+)?THCState\s*\*\s*state\b")
 _DEFINES_STATE = re.compile(r"(?m)^(struct\s+)?THCState\s*\*\s*state\b\s*[=;]")
+_OF_CXX_17 = r"'(?:optional|string_view|variant|void_t|byte|\w+_v)'"
 _NEEDS_STANDARD = re.compile(
     r"(?:#error.*|requires at least |only available (?:from|with '-std=))[Cc]\+\+ ?(14|17|20|23)"
-    r"|namespace 'std' has no member '(?:optional|string_view|variant|void_t|byte|\w+_v)'"
+    rf"|namespace 'std' has no member {_OF_CXX_17}|{_OF_CXX_17} (?:is not a member of|in namespace) 'std'"
 )
 _STANDARD = re.compile(r"(?:(?<=std=)|^)(c|gnu)\+\+(98|03|0x|1[147yz]|20)\b")
 _STANDARD_YEARS = {"98": -2, "0x": 11, "1y": 14, "1z": 17}
@@ -66,6 +67,10 @@ def amended(config: Config, command: list[str], said: str) -> Ported:
     """Return the command with the ports that its messages call for, and that it does not have yet."""
     errors = errors_in(config, said)
     source = source_of(command[1:]) or ""
+    for error in errors:
+        # Then the other errors may be of its making.
+        if _with_newer_standard(error.text, command) != command:
+            return Ported(_with_newer_standard(error.text, command), {"cxx-standard": [source]})
     defines_state = any(_DEFINES_STATE.search(error.source_line) for error in errors)
     result = command
     places: dict[str, list[str]] = {}
@@ -127,7 +132,7 @@ def _with_newer_standard(error: str, command: list[str]) -> list[str]:
     def raised(found: re.Match[str]) -> str:
         return f"{found[1]}++{year}" if int(_STANDARD_YEARS.get(found[2], found[2])) < year else found[0]
 
-    if not any(map(_STANDARD.search, command[1:])):
+    if needed[1] and not any(map(_STANDARD.search, command[1:])):
         return [*command, f"-std=c++{year}"]
     return [command[0], *(_STANDARD.sub(raised, word) for word in command[1:])]
 
@@ -146,7 +151,6 @@ def _without_library(error: str, command: list[str]) -> list[str]:
 
 
 _FLAG_PORTS = {
-    "cxx-standard": _with_newer_standard,
     "deprecation-errors": _allowing_deprecated,
     "removed-libraries": _without_library,
 }
