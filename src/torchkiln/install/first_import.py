@@ -13,7 +13,7 @@ from torchkiln.store import cache
 from torchkiln.testing.job import top_level_modules
 
 _SECONDS = 60
-_FRAME = re.compile(r'(?m)^  File "([^"<]+)", line (\d+)')
+_FRAME = re.compile(r'(?m)^  File "([^"<]+)", line (\d+).*(?:\n    (.*))?')
 _ADVICE = {
     r"No module named '(?!torch\b|numpy\.|imp'|distutils\b)(\w+)'": "install the package that provides {}",
     r"NVIDIA driver|No CUDA GPUs": "it asks for a GPU when it is imported, so use it where there is one",
@@ -36,7 +36,7 @@ def warn_of_failures(artifact: Artifact, interpreter: Interpreter) -> None:
 
 def _explain(module: str, said: str, members: Collection[str]) -> str:
     own = [place for place in _FRAME.findall(said) if any(place[0].endswith(f"/{one}") for one in members)]
-    where = " at {}:{}".format(*own[-1]) if own else ""
+    where = " at {}:{} ({})".format(*own[-1]) if own else ""
     lines = said.strip().splitlines() or ["it ended without a message"]
     error = next((line for line in reversed(lines) if re.match(r"[\w.]+(Error|Exception)\b", line)), lines[0])
     advice = (

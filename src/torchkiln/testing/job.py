@@ -106,7 +106,7 @@ class TestJob:
         needed = {name for file in files if file.elf for name in file.elf.needed}
         site_path = formats.of(self.artifact.format).site_path
         names = filter(None, (site_path(file.path) for file in files if file.name not in needed))
-        command = ("python", "-X", "faulthandler", str(_LOAD_MODULES), *names)
+        command = ("python", str(_LOAD_MODULES), *names)
         return replace(self, recipe=replace(self.recipe, test=Tests(("torch",), smoke_command=command)))
 
     def imports_triton(self) -> bool:

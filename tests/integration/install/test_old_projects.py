@@ -1,8 +1,10 @@
 """Whole projects of earlier years, under `install` and `build`."""
 
 import json
+import re
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -112,7 +114,10 @@ def test_python_code_that_fails_is_installed_and_its_line_is_named(tmp_path, pyt
     )
     done = install(project, python, "--json")
     assert json.loads(done.stdout)["ok"] and answer(python) == 42
-    assert "tiny/__init__.py:2: ModuleNotFoundError" in done.stderr and "was removed" in done.stderr
+    file, line = re.search(
+        r"fails at (\S+):(\d+) \(from torch._six import inf\): Module", done.stderr
+    ).groups()
+    assert "torch._six" in Path(file).read_text().splitlines()[int(line) - 1] and "was removed" in done.stderr
 
 
 @pytest.mark.parametrize(

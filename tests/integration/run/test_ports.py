@@ -130,6 +130,19 @@ int f() { return AT_CHECK(0) + THCCeilDiv(9, 1) + THMin(0, 1); }"""
     assert "(a.cpp:1, and 1 more)" in done.stderr
 
 
+def test_an_operation_may_take_its_vectors_by_reference(shared, tmp_path):
+    text = """#include <ATen/cpu/vec/functional.h>
+using Vec = at::vec::Vectorized<double>;
+int f() {
+  double a[] = {50, 9}, b[] = {8, 2}, out[2];
+  at::vec::map2([](Vec& x, Vec& y) { return x - y; }, out, a, b, 2);
+  return out[0];
+}"""
+    write_files(tmp_path, {"a.cpp": text, "b.cpp": "int f();\nint main() { return f(); }"})
+    link = "g++ a.o b.cpp -L$T/lib -Wl,-rpath,$T/lib -lc10"
+    shell(shared, tmp_path, f"g++ -c a.cpp -I$T/include && {link} && ./a.out", status=42)
+
+
 def test_a_probe_gets_the_true_answer(shared, tmp_path):
     write_files(tmp_path, {"probe.cpp": "#include <TH/TH.h>\nint main() {}"})
     assert ports_in(shell(shared, tmp_path, "g++ -c probe.cpp", status=1).stderr) == []

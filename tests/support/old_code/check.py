@@ -70,6 +70,9 @@ def check_numerics():
             else:
                 wanted = float(getattr(torch, name.replace("cinv", "reciprocal"))(a))
             torch.testing.assert_close(got, wanted, rtol=4 * limits.eps, atol=0, equal_nan=True, msg=name)
+    zeros, ones = old.filled(given)
+    assert (zeros.tolist(), zeros.dtype, zeros.device) == ([0, 0], given.dtype, given.device)
+    assert (ones.tolist(), ones.dtype) == ([1, 1, 1], torch.uint8)
     assert old.rounded(7, 3) == [3, 9, 3, 7, 0]
 
 

@@ -170,6 +170,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   BIND(gemm) BIND(gemv) BIND(ger) BIND(dot) BIND(axpy) BIND(strided) BIND(listed) BIND(numerics) BIND(shuffles)
   BIND(sum_max_min) BIND(sort_in_place) BIND(gpu_state) BIND(fail)
   m.def("rounded", [](int a, int b) { return std::vector<int>{THCCeilDiv(a, b), THCRoundUp(a, b), THMin(a, b), THMax(a, b), TH_INDEX_BASE}; });
+  m.def("filled", [](Tensor x) { return std::make_pair(at::zeros(x.type(), {2}), at::ones(x.type().toScalarType(at::kByte), {3})); });
   m.def("allocate", [](long size) { return long(THCudaMalloc(state, size)); });
   m.def("free", [](long address) { THCudaFree(state, (void*)address); });
 }

@@ -40,6 +40,8 @@ _SYMPTOMS = {
     r"\b(lazyInitCUDA|getTHCState) *\(": "context_gives_state",
     r"\batomicAdd\b.*already been defined|redefinition of .*\batomicAdd\b": "own_atomic_add",
     r"\bjit::RegisterOperators\b": "jit_register_operators",
+    r"\b(zeros|ones)(\(|' matches.*\n.*\()(const )?at::DeprecatedTypeProperties": "factories_of_type",
+    r"\bconvert_to_float<(double|float)>": "maps_with_references",
 }
 _DECLARES_STATE = re.compile(r"(?m)^\s*extern\s+(struct\s+)?THCState\s*\*\s*state\b")
 _DEFINES_STATE = re.compile(r"(?m)^(struct\s+)?THCState\s*\*\s*state\b\s*[=;]")

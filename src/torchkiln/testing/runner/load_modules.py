@@ -27,11 +27,11 @@ def _load(name: str) -> None:
             raise
 
 
-def _loads(name: str, *, after_its_package: bool) -> bool:
+def _status(name: str, *, after_its_package: bool) -> int:
     """Each gets a process, since two modules may register the same operators."""
     child = os.fork()
     if child:
-        return os.waitpid(child, 0)[1] == 0
+        return os.waitpid(child, 0)[1]
     status = 1
     try:
         if after_its_package:
@@ -50,8 +50,10 @@ def main() -> None:
     del sys.path[0]  # the runner's own modules must not hide the package's
     importlib.import_module("torch")
     for name in sys.argv[1:]:
-        if not (_loads(name, after_its_package=False) or _loads(name, after_its_package=True)):
-            sys.exit(f"{name} does not load")
+        status = _status(name, after_its_package=False) and _status(name, after_its_package=True)
+        if status:
+            crash = f": it ends Python with signal {os.WTERMSIG(status)}" * os.WIFSIGNALED(status)
+            sys.exit(f"{name} does not load{crash}")
 
 
 if __name__ == "__main__":

@@ -53,3 +53,30 @@ namespace c10 { using std::NAME; }
 //: torch::make_unique
 #include <memory>
 namespace torch { using std::make_unique; }
+
+//: factories_of_type
+#include <ATen/ATen.h>
+namespace at {
+inline Tensor zeros(const DeprecatedTypeProperties& type, IntArrayRef size) { return zeros(size, type.options()); }
+inline Tensor ones(const DeprecatedTypeProperties& type, IntArrayRef size) { return ones(size, type.options()); }
+}
+
+//: maps_with_references
+// An operation could take its vectors by reference. These are more special than torch's templates, and so win.
+#include <ATen/cpu/vec/functional.h>
+#include <type_traits>
+namespace at { namespace vec {
+#define TORCHKILN_BY_VALUE(...) \
+  template <class Op, std::enable_if_t<!std::is_invocable_v<Op, __VA_ARGS__>, int> = 0>
+#define TORCHKILN_MAPS(T, V)                                                                        \
+  TORCHKILN_BY_VALUE(V, V) void map2(const Op& op, T* out, const T* a, const T* b, int64_t size) {  \
+    map2([&](V x, V y) { return op(x, y); }, out, a, b, size);                                      \
+  }                                                                                                 \
+  TORCHKILN_BY_VALUE(V, V, V) void map3(const Op& op, T* out, const T* a, const T* b, const T* c, int64_t size) { \
+    map3([&](V x, V y, V z) { return op(x, y, z); }, out, a, b, c, size);                           \
+  }
+TORCHKILN_MAPS(float, Vectorized<float>)
+TORCHKILN_MAPS(double, Vectorized<double>)
+#undef TORCHKILN_MAPS
+#undef TORCHKILN_BY_VALUE
+} }
