@@ -34,7 +34,7 @@ def develop(recipe: Recipe, target: Interpreter, variant: Variant | None, option
             f"{recipe.name} is built from a download or with patches, so there is no place to build it in",
             "unpack its source, and run `torchkiln develop FOLDER`",
         )
-    torch, options = local.settle(target, variant, options)
+    torch, options = local.settle(target, variant, options, accepted=recipe.build.cuda_compilers)
     cell = Cell(recipe.name, torch, target.python)
     options = for_this_machine(cell, options)
     if cell.cuda and not options.cuda_archs:

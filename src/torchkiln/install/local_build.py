@@ -59,7 +59,9 @@ class LocalBuild:
 
 
 def plan(recipe: Recipe, interpreter: Interpreter, variant: Variant | None, options: Options) -> LocalBuild:
-    torch, options = local.settle(interpreter, variant, options, announce=False)
+    torch, options = local.settle(
+        interpreter, variant, options, accepted=recipe.build.cuda_compilers, announce=False
+    )
     cell = cells.with_abi(recipe, Cell(recipe.name, torch, interpreter.python))
     listed = [variant for block in recipe.matrix for variant in block.variants or (cell.variant,)]
     if not cell.cuda and listed and all(one.is_cuda for one in listed) and not recipe.source.path:

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -28,12 +28,17 @@ _SYSTEM_ROOTS = (Path("/usr/local"), Path("/usr"))
 
 
 def settle(
-    interpreter: Interpreter, variant: Variant | None, options: _Options, *, announce: bool = True
+    interpreter: Interpreter,
+    variant: Variant | None,
+    options: _Options,
+    *,
+    accepted: Sequence[str] = ("nvcc",),
+    announce: bool = True,
 ) -> tuple[TorchBuild, _Options]:
-    """Describe the environment's torch, and decide whose compilers serve it."""
+    """Describe the environment's torch, and decide whose compilers serve it. It may be any `accepted` kind."""
     platforms.host()
     torch, origin = facts.build_in(interpreter, variant), options.origin or settings.toolchain_origin()
-    if origin == "auto" and (obstacle := _why_not_fetched(torch, interpreter.python, options)):
+    if origin == "auto" and (obstacle := _why_not_fetched(torch, interpreter.python, accepted, options)):
         try:
             options = _with_host(torch, interpreter, options, f"{obstacle}, so ")
         except Unavailable as error:
@@ -123,12 +128,14 @@ def _torch(interpreter: Interpreter) -> Path:
     return interpreter.torch.folder
 
 
-def _why_not_fetched(torch: TorchBuild, python: str, options: ToolchainOptions) -> str | None:
+def _why_not_fetched(
+    torch: TorchBuild, python: str, accepted: Sequence[str], options: ToolchainOptions
+) -> str | None:
     """Tell in seconds whether the pinned compilers are in the cache or within reach."""
 
     def choose() -> Toolchain:
         known = resolve.resolved(torch, options.cuda_home, announce=False)
-        return selection.choose(known, python, cuda_home=options.cuda_home)
+        return selection.choose(known, python, cuda_compilers=accepted, cuda_home=options.cuda_home)
 
     with suppress(Unavailable), settings.offline_block():
         choose().tools  # noqa: B018 (raises for what the cache lacks)

@@ -17,6 +17,7 @@ from support.projects import MODULE, plain_project
 from support.wheels import member, only_wheel, record_of, run_installed
 from torchkiln import settings
 from torchkiln.index import tree
+from torchkiln.inject import resources
 
 QUICK = (*FOR_OLD_CPU, "--no-test")
 
@@ -186,7 +187,7 @@ def test_masked_values_reach_no_record_log_or_error(tmp_path):
 
 def test_a_build_says_how_far_it_is_and_when_it_only_waits(tmp_path):
     project = plain_project(tmp_path / "project", files={"answer.h": f"#define ANSWER {time.time_ns()}\n"})
-    line = settings.cache_dir() / "jobs/core-line97"
+    line = settings.cache_dir() / "jobs" / resources.boot() / "core-line97"
     line.parent.mkdir(parents=True, exist_ok=True)
     with line.open("a") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
@@ -252,7 +253,7 @@ else:
         ("import pathlib; (pathlib.Path(__file__).resolve().parents[1] / 'A').read_text()", {}, "reads ../A"),
         ("import subprocess; subprocess.run(['protogen'])", {}, '"protogen" to `requires`'),
         ("import subprocess; subprocess.run('protogen', shell=True, check=True)", {}, "runs protogen"),
-        ("import subprocess; subprocess.run(['nvidia-smi'])", {}, "runs nvidia-smi, which this cell lacks"),
+        ("import subprocess; subprocess.run(['nvidia-smi'])", {}, "runs nvidia-smi, which a CPU build lacks"),
         ("import subprocess; subprocess.check_call(['git', 'describe'])", {}, "the source is no checkout"),
         ("", {".gitignore": "answer.h\n"}, 'include = [".", "answer.h"]'),
         ("options['libraries'] = ['absent']", {}, "the library absent is in neither"),

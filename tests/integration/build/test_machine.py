@@ -120,7 +120,7 @@ HALF = "#include <cuda_fp16.h>\n__global__ void k(__half* p, __half2* q) {{ {}; 
 )
 def test_advice_follows_what_the_real_tools_say(tmp_path, flag, kernel, said):
     project = nvcc_project(tmp_path, f'flags = ["{flag}"]', {"kernel.cu": kernel})
-    error = torchkiln("build", project, *TWO_GPUS, status=1, cwd=tmp_path).stderr
+    error = torchkiln("build", project, *TWO_GPUS, "--no-port", status=1, cwd=tmp_path).stderr
     assert said in error.partition("\ncause: ")[2]
 
 
@@ -131,7 +131,7 @@ def test_an_sdist_that_lacks_a_source_file_shows_ninjas_line(tmp_path):
         archive.add(project, "tiny-1.0")
     error = torchkiln("build", "tiny-1.0.tar.gz", *FOR_OLD_CPU, status=1, cwd=tmp_path).stderr
     assert "ninja: error: 'module.cpp', needed by" in error
-    assert "MANIFEST.in" in error
+    assert "the source lacks module.cpp" in error
     assert "Error compiling objects" not in error
 
 

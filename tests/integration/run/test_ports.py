@@ -40,6 +40,10 @@ COMPILES = {
         {"a.cu": "__global__ void k(float* x) { *x = FLT_MAX; }\nstd::vector<uint32_t> v;"},
         "nvcc -c a.cu",
     ),
+    "relative-includes": (
+        {"src/a.cpp": '#include "a.h"', "include/a.h": ""},
+        'mkdir -p build && (cd build && g++ -c "$0/src/a.cpp" -Iinclude)',
+    ),
     "deprecation-errors": (
         {"a.cpp": ATEN + "bool f(at::Tensor t) { return t.type().is_cuda(); }"},
         "g++ -Werror -c a.cpp -I$T/include",
@@ -190,7 +194,7 @@ def test_every_section_compiles_and_each_include_gives_its_names(shared, tmp_pat
             lines.append(f"namespace n{number} {{ using {'namespace ' * is_namespace}{name}; }}")
     sections.write_all(tmp_path)
     write_files(tmp_path, {"all.cu": "\n".join(lines)})
-    folders = "-I$T/include -I$T/include/torch/csrc/api/include -Ithc/include"
+    folders = "-I$T/include -I$T/include/torch/csrc/api/include -Ithc/include -I$CUDA_HOME/include"
     python = "$(python -c 'import sysconfig; print(sysconfig.get_path(\"include\"))')"
     shell(shared, tmp_path, f'nvcc -c all.cu --expt-relaxed-constexpr {folders} -I"{python}"', "--no-port")
     assert (tmp_path / "all.o").stat().st_size

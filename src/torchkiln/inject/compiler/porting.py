@@ -10,7 +10,7 @@ from typing import Iterator, NamedTuple
 from ..config import Config
 from ..ports import sections
 from . import messages
-from .arguments import source_of
+from .arguments import attached, source_of
 from .folders import Folders
 from .messages import Error
 
@@ -88,6 +88,10 @@ def amended(config: Config, command: list[str], said: str) -> Ported:
             if flag[1] not in command:
                 ports.append(section.port)
                 result = result if flag[1] in result else [*result, *flag]
+        # A toolkit from conda-forge has no NVTX, and torch's copy lies beside its headers.
+        if "error: nvtx3/" in error.text and f"-I{config.layout.cuda_home}/include" not in command:
+            ports.append("cuda-names")
+            result = [*result, f"-I{config.layout.cuda_home}/include"]
         for port, change in _FLAG_PORTS.items():
             changed = change(error.text, result)
             if changed != result:
@@ -152,7 +156,21 @@ def _without_library(error: str, command: list[str]) -> list[str]:
     return [word for word in command if word not in removed]
 
 
+def _with_folders_of_project(error: str, command: list[str]) -> list[str]:
+    """Before torch used ninja, a compile ran in the project's folder, where a relative -I was meant."""
+    header, source = _MISSING_HEADER.search(error), Path(source_of(command[1:]) or "")
+    relative = [folder for folder in attached(command, "-I") if not Path(folder).is_absolute()]
+    if not header or not source.is_absolute():
+        return command
+    for above in source.parents:
+        if any((above / folder / (header[1] or header[2])).is_file() for folder in relative):
+            flags = (f"-I{above / folder}" for folder in relative)
+            return [*command, *(flag for flag in flags if flag not in command)]
+    return command
+
+
 _FLAG_PORTS = {
+    "relative-includes": _with_folders_of_project,
     "deprecation-errors": _allowing_deprecated,
     "removed-libraries": _without_library,
 }

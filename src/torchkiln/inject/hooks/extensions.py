@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import warnings
 from importlib.util import find_spec
@@ -34,8 +35,9 @@ def _use_toolchain(config: Config, cpp_extension: Any) -> None:
             return []  # a script has unset the list, and there is no GPU to ask
         except ValueError:
             # torch refuses some archs that nvcc has, such as 10.0f. With no flags, nvcc gets ours.
-            if os.environ.get("TORCH_CUDA_ARCH_LIST") != ";".join(config.cuda.archs):
-                if not config.port:
+            listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
+            if listed != ";".join(config.cuda.archs):
+                if not (config.port and re.fullmatch(r"((\d+\.\d(\+PTX)?|[A-Z][\w+]+)[; ]*)+", listed)):
                     raise
                 table.tell(config, "dropped-archs", ["TORCH_CUDA_ARCH_LIST"])
             return []

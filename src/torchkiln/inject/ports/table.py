@@ -19,6 +19,7 @@ PORTS = {
     "thc-blas": "the BLAS functions of TH and THC, which torch removed",
     "cxx-standard": "a C++ standard that is too old for these headers",
     "implicit-includes": "a header that no longer comes by itself",
+    "relative-includes": "a relative -I, which torch now reads from another folder",
     "deprecation-errors": "-Werror on what has since been deprecated",
     "removed-libraries": "a library whose code now lies elsewhere",
     "cccl": "a part of CUB or Thrust that CUDA 13 removed",
