@@ -35,7 +35,7 @@ def settle(
     accepted: Sequence[str] = ("nvcc",),
     announce: bool = True,
 ) -> tuple[TorchBuild, _Options]:
-    """Describe the environment's torch, and decide whose compilers serve it. It may be any `accepted` kind."""
+    """Describe the environment's torch, and decide whose compilers, of an `accepted` kind, serve it."""
     platforms.host()
     torch, origin = facts.build_in(interpreter, variant), options.origin or settings.toolchain_origin()
     if origin == "auto" and (obstacle := _why_not_fetched(torch, interpreter.python, accepted, options)):

@@ -35,7 +35,8 @@ def by_name() -> dict[str, Section]:
                 else:
                     own = f"{source.stem}/{(scope + word).replace('::', '.')}.h"
                     shared = own if "NAME" in text else shared or own
-                    found[scope + word] = Section(source.stem, shared, re.sub(r"(?<![A-Z])NAME", word, text))
+                    filled = re.sub(r"(?<![A-Z])NAME", word.rpartition("::")[2], text)
+                    found[scope + word] = Section(source.stem, shared, filled)
     return found
 
 
