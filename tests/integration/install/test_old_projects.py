@@ -57,7 +57,7 @@ def test_a_modern_projects_wheel_is_the_same_with_no_port(tmp_path):
 def test_a_script_gets_removed_modules_and_what_it_forgot_to_require(tmp_path):
     prelude = """
 import distutils.core, imp, pkg_resources
-import numpy.distutils.misc_util
+import numpy.distutils.extension, numpy.distutils.misc_util
 from Cython.Build import cythonize
 try:
     import numpy.distutils.system_info
@@ -69,11 +69,21 @@ assert pkg_resources.get_distribution("torch").parsed_version > pkg_resources.pa
 version = imp.load_source("about", "about.py").VERSION
 """
     system = '[build-system]\nrequires = ["setuptools>=82"]\nbuild-backend = "setuptools.build_meta"'
-    files = {"about.py": "VERSION = '3.1'", "pyproject.toml": system}
+    files = {
+        "about.py": "VERSION = '3.1'",
+        "pyproject.toml": system,
+        "setup.cfg": "[options]\npython_requires = >=3.6.*",
+    }
     project = plain_project(tmp_path / "p", prelude=prelude, files=files)
     artifact, _ = built(project, tmp_path / "dist", "--variant", "cpu", "--torch", "2.11", "--python", "3.12")
     assert artifact.version.startswith("3.1+")
-    assert artifact.record.ports == ("removed-modules", "undeclared-requirements")
+    assert artifact.record.ports == ("old-specifiers", "removed-modules", "undeclared-requirements")
+
+
+def test_an_error_of_cythons_keeps_its_line(tmp_path, python):
+    prelude = "from Cython.Build import cythonize\ncythonize('old.pyx')"
+    project = plain_project(tmp_path / "p", prelude=prelude, files={"old.pyx": "\ncdef gone_t x\n"})
+    assert "the build failed at old.pyx:2" in install(project, python, status=1).stderr
 
 
 def test_cmake_4_takes_an_old_minimum(tmp_path, python):
@@ -121,7 +131,7 @@ def test_python_code_that_fails_is_installed_and_its_line_is_named(tmp_path, pyt
 
 
 @pytest.mark.parametrize(
-    "fault", ['PyErr_SetString(PyExc_ImportError, "an unknown type"); return nullptr;', "abort();"]
+    "fault", ['PyErr_SetString(PyExc_RuntimeError, "an unknown type"); return nullptr;', "abort();"]
 )
 def test_a_module_that_does_not_load_is_not_installed(tmp_path, python, fault):
     files = {"module.cpp": MODULE.replace("return PyModule_Create", f"{fault} return PyModule_Create")}

@@ -41,7 +41,7 @@ COMPILES = {
         "nvcc -c a.cu",
     ),
     "relative-includes": (
-        {"src/a.cpp": '#include "a.h"', "include/a.h": ""},
+        {"src/a.cpp": '#include "a.h"', "include/a.h": "", "src/include/a.h": "#error", "setup.py": ""},
         'mkdir -p build && (cd build && g++ -c "$0/src/a.cpp" -Iinclude)',
     ),
     "deprecation-errors": (
@@ -132,6 +132,22 @@ int f() { return AT_CHECK(0) + THCCeilDiv(9, 1) + THMin(0, 1); }"""
     write_files(tmp_path, {"a.cpp": text, "b.cpp": "int f();\nint main() { return f(); }"})
     done = shell(shared, tmp_path, "g++ -c a.cpp && g++ a.o b.cpp && ./a.out", status=42)
     assert "(a.cpp:1, and 1 more)" in done.stderr
+
+
+OWN_THAT_FAILS = {
+    "for a header": "uint32_t\nTHCCeilDiv(uint32_t, uint32_t) { return 42; }\n"
+    "int f() { return THCCeilDiv(9, 3); }",
+    "for a port": "int THMax(THCState* s, int) { return 42; }\nint f() { return THMax(nullptr, 3); }",
+    "for its macros": "/* a\n*/ #ifndef NDEBUG\n#define NDEBUG // b\n#endif\n"
+    "int f() { assert(0); return 42; }",
+    "for a guard": "#ifndef A\n#define A\n// see main()\nint f() { return INT_MAX ? 42 : 0; }\n#endif",
+}
+
+
+@pytest.mark.parametrize("text", OWN_THAT_FAILS.values(), ids=OWN_THAT_FAILS)
+def test_what_a_file_defines_keeps_its_meaning_though_it_needs_a_port(shared, tmp_path, text):
+    write_files(tmp_path, {"a.cpp": text, "b.cpp": "int f();\nint main() { return f(); }"})
+    shell(shared, tmp_path, "g++ -c a.cpp -I$T/include && g++ a.o b.cpp && ./a.out", status=42)
 
 
 def test_an_operation_may_take_its_vectors_by_reference(shared, tmp_path):

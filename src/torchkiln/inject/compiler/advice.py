@@ -12,6 +12,7 @@ TOOL_ERROR = re.compile(
     r"|^(nvcc|ptxas|nvlink|nvidia-smi):? +(fatal|error)\b"
     r"|^ptxas .*; (fatal|error)\b|^CMake Error|^ninja: error|^make.*\*\*\* No rule|^fatal: not a git repo"
     r"|^\S*(cc1\w*|gcc|g\+\+|<command-line>): (fatal )?error\b"
+    r"|^\S+\.(pyx|pxd|pxi):\d+:\d+: "
     r"|undefined reference to|multiple definition of|relocation truncated|ld: cannot find|Killed signal"
 )
 _BEFORE, _AFTER = 4, 12

@@ -106,7 +106,9 @@ class _Tries:
         # A build tool may list a source's headers before it compiles.
         lists_headers = source and output and not {"-M", "-MM"}.isdisjoint(self._given)
         is_trial = _is_trial(self._config, source, ["-c", source]) if lists_headers else self._call.is_trial
-        is_small_program = len(text) < _PROBE_BYTES and re.search(rb"\bmain\s*\(", text)
+        is_small_program = (
+            len(text) < _PROBE_BYTES and b"<<<" not in text and re.search(rb"\b(int|void)\s+main\s*\(", text)
+        )
         return self._config.port and not (is_trial or is_small_program or output == os.devnull)
 
 

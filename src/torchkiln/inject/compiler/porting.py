@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 import re
 import subprocess
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
+from .. import pool
 from ..config import Config
 from ..ports import sections
+from ..ports.sections import Section
 from . import messages
 from .arguments import attached, source_of
 from .folders import Folders
@@ -43,6 +47,8 @@ _SYMPTOMS = {
     r"\b(zeros|ones)(\(|' matches.*\n.*\()(const )?at::DeprecatedTypeProperties": "factories_of_type",
     r"\bconvert_to_float<(double|float)>": "maps_with_references",
 }
+_DEFINITION = re.compile(r"(?m)^[ \t]*(?!return\b|else\b)(?:[\w:<>]+[ \t*&]+)+(\w+) *\(")
+_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//.*|/\*[\s\S]*?\*/')
 _DECLARES_STATE = re.compile(r"(?m)^\s*extern\s+(struct\s+)?THCState\s*\*\s*state\b")
 _DEFINES_STATE = re.compile(r"(?m)^(struct\s+)?THCState\s*\*\s*state\b\s*[=;]")
 _OF_CXX_17 = r"'(?:optional|string_view|variant|void_t|byte|\w+_v)'"
@@ -73,21 +79,14 @@ def amended(config: Config, command: list[str], said: str) -> Ported:
         # Then the other errors may be of its making.
         if _with_newer_standard(error.text, command) != command:
             return Ported(_with_newer_standard(error.text, command), {"cxx-standard": [source]})
-    defines_state = any(_DEFINES_STATE.search(error.source_line) for error in errors)
     result = command
     places: dict[str, list[str]] = {}
-    for error in errors:
-        names = list(_names_in(error, is_c=source.endswith(".c")))
-        if _DECLARES_STATE.search(error.source_line) and not defines_state:
-            names.append("global_state")
-        ports = []
-        for section in filter(None, map(sections.by_name().get, names)):
-            folder, is_header, _ = section.file.partition("/include/")
-            flag = ["-isystem", f"{folder}/include"] if is_header else ["-include", section.file]
-            flag[1] = str(config.layout.ports / flag[1])
-            if flag[1] not in command:
-                ports.append(section.port)
-                result = result if flag[1] in result else [*result, *flag]
+    for error, wanted in zip(errors, _sections_for(config, errors, command, is_c=source.endswith(".c"))):
+        ports = [section.port for section in wanted]
+        for section in wanted:
+            flag = _flag_for(config, section)
+            for needed in (_opening_macros(config, source) if flag[0] == "-include" else [], flag):
+                result = result if not needed or needed[1] in result else [*result, *needed]
         # A toolkit from conda-forge has no NVTX, and torch's copy lies beside its headers.
         if "error: nvtx3/" in error.text and f"-I{config.layout.cuda_home}/include" not in command:
             ports.append("cuda-names")
@@ -100,6 +99,63 @@ def amended(config: Config, command: list[str], said: str) -> Ported:
         for port in ports:
             places.setdefault(port, []).append(error.place or source or "the link")
     return Ported(result, places)
+
+
+def _flag_for(config: Config, section: Section) -> list[str]:
+    folder, is_header, _ = section.file.partition("/include/")
+    if is_header:
+        return ["-isystem", str(config.layout.ports / folder / "include")]
+    return ["-include", str(config.layout.ports / section.file)]
+
+
+def _sections_for(
+    config: Config, errors: list[Error], command: list[str], *, is_c: bool
+) -> list[list[Section]]:
+    """Return each error's sections for the next try.
+
+    The project's own definition of an old name may itself be what failed. So headers get a try before any
+    definition, and a name that a failing line seems to define comes last.
+    """
+    lines = "".join(error.source_line for error in errors)
+    defined = {found[1] for found in _DEFINITION.finditer(lines)}
+    ranked: list[list[tuple[int, Section]]] = []
+    for error in errors:
+        names = list(_names_in(error, is_c=is_c))
+        if _DECLARES_STATE.search(error.source_line) and not _DEFINES_STATE.search(lines):
+            names.append("global_state")
+        ranked.append([])
+        for name in names:
+            section = sections.by_name().get(name)
+            if section and _flag_for(config, section)[1] not in command:
+                is_header = name.startswith("<") or section.port == "implicit-includes"
+                ranked[-1].append((2 if name in defined else 0 if is_header else 1, section))
+    first = min((rank for found in ranked for rank, _ in found), default=0)
+    return [[section for rank, section in found if rank == first] for found in ranked]
+
+
+def _opening_macros(config: Config, source: str) -> list[str]:
+    """Return a flag that repeats the source's first directives, since they may configure any header."""
+    text = Path(source).read_text(encoding="utf-8-sig", errors="surrogateescape") if source else ""
+    read, whole, depth = "", "", 0
+    for line in filter(
+        str.strip, _COMMENT.sub(lambda found: found[1] or " ", text.replace("\\\n", "")).splitlines()
+    ):
+        directive = re.match(r"\s*#\s*(if|el|endif|define|undef|pragma)", line)
+        if not directive:
+            break
+        depth += {"if": 1, "endif": -1}.get(directive[1], 0)
+        read += "" if directive[1] == "pragma" else f"{line}\n"
+        whole = whole if depth else read
+    if not whole:
+        return []
+    content = f"#pragma GCC system_header\n{whole}".encode(errors="surrogateescape")
+    # The folder of `run` may be read-only.
+    folder = config.layout.scratch if config.project.source else Path(pool.here(config.pool).folder)
+    file = folder / f"opening-{hashlib.sha256(content).hexdigest()[:16]}.h"
+    if not file.exists():
+        file.with_suffix(f".{os.getpid()}").write_bytes(content)
+        file.with_suffix(f".{os.getpid()}").replace(file)
+    return ["-include", str(file)]
 
 
 def _names_in(error: Error, *, is_c: bool) -> Iterator[str]:
@@ -162,11 +218,10 @@ def _with_folders_of_project(error: str, command: list[str]) -> list[str]:
     relative = [folder for folder in attached(command, "-I") if not Path(folder).is_absolute()]
     if not header or not source.is_absolute():
         return command
-    for above in source.parents:
-        if any((above / folder / (header[1] or header[2])).is_file() for folder in relative):
-            flags = (f"-I{above / folder}" for folder in relative)
-            return [*command, *(flag for flag in flags if flag not in command)]
-    return command
+    project = next((above for above in source.parents if (above / "setup.py").is_file()), None)
+    if not project or not any((project / one / (header[1] or header[2])).is_file() for one in relative):
+        return command
+    return [*command, *(flag for flag in (f"-I{project / one}" for one in relative) if flag not in command)]
 
 
 _FLAG_PORTS = {

@@ -20,15 +20,18 @@ _STAND_INS = {
     "imp": "imp.py",
     "pkg_resources": "pkg_resources.py",
     **{
-        f"numpy.distutils{part}": "numpy_distutils.py" for part in ("", ".core", ".misc_util", ".system_info")
+        f"numpy.distutils{part}": "numpy_distutils.py"
+        for part in ("", ".core", ".extension", ".misc_util", ".system_info")
     },
 }
+_HOLD_VERSIONS = ("python_requires", "install_requires", "setup_requires", "extras_require")
 _ORDERED_WILDCARD = re.compile(r"([<>]=?\s*\d[\d.]*?)\.?\*")
 
 
 def install(config: Config, finder: Finder) -> None:
     sys.meta_path.append(_LastResort(config))
-    finder.after("setuptools.dist", lambda module: _mend_specifiers(config, module.Distribution))
+    finder.after("setuptools.dist", lambda module: _mend_arguments(config, module.Distribution))
+    finder.after("setuptools.config.setupcfg", lambda module: _mend_options(config, module.ConfigHandler))
     finder.after("setuptools.command.build_ext", lambda module: _mend_build(config, module.build_ext))
 
 
@@ -89,24 +92,37 @@ def _is_in_try(file: str, line: int) -> bool:
     return any(line <= _last_line(one.body[-1]) for one in tries)
 
 
-def _mend_specifiers(config: Config, distribution: Any) -> None:
+def _without_wildcards(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_wildcards(inner) for name, inner in value.items()}
+    if isinstance(value, (list, tuple)):
+        return type(value)(map(_without_wildcards, value))
+    return _ORDERED_WILDCARD.sub(r"\1", value) if isinstance(value, str) else value
+
+
+def _mended(config: Config, name: str, value: Any, file: str) -> Any:
+    if name not in _HOLD_VERSIONS or _without_wildcards(value) == value:
+        return value
+    table.tell(config, "old-specifiers", [file])
+    return _without_wildcards(value)
+
+
+def _mend_arguments(config: Config, distribution: Any) -> None:
     start = distribution.__init__
 
-    def mended(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: mended(inner) for name, inner in value.items()}
-        if isinstance(value, (list, tuple)):
-            return type(value)(map(mended, value))
-        return _ORDERED_WILDCARD.sub(r"\1", value) if isinstance(value, str) else value
-
     def start_mended(self: object, attrs: dict[str, Any] | None = None) -> None:
-        for name in ("python_requires", "install_requires", "setup_requires", "extras_require"):
-            if attrs and mended(attrs.get(name)) != attrs.get(name):
-                attrs[name] = mended(attrs[name])
-                table.tell(config, "old-specifiers", ["setup.py"])
+        if attrs:
+            attrs.update({name: _mended(config, name, value, "setup.py") for name, value in attrs.items()})
         start(self, attrs)
 
     distribution.__init__ = start_mended
+
+
+def _mend_options(config: Config, handler: Any) -> None:
+    assign = handler.__setitem__
+    handler.__setitem__ = lambda self, name, value: assign(
+        self, name, _mended(config, name, value, "setup.cfg")
+    )
 
 
 def restore_compilers(config: Config, place: str = "setup.py") -> None:

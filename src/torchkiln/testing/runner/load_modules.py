@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib
 import os
+import re
 import sys
 import traceback
 from contextlib import suppress
@@ -16,14 +17,18 @@ from typing import Any
 def _load(name: str) -> None:
     file = next(Path(folder, name) for folder in sys.path if Path(folder, name).is_file())
     module = name.partition(".")[0].replace("/", ".")
+    if module in sys.modules:  # by way of its package
+        return
     if not hasattr(ctypes.CDLL(str(file), os.RTLD_NOW), f"PyInit_{module.rpartition('.')[2]}"):
         return
     spec: Any = util.spec_from_file_location(module, file)
     try:
         spec.loader.exec_module(util.module_from_spec(spec))
     except Exception as error:
-        # Others come from Python code that it imports, or from a machine with no GPU.
-        if isinstance(error, ImportError) and error.name in (None, module):
+        # These are the fault of Python code that it imports, or of a machine with no GPU.
+        in_python = traceback.extract_tb(error.__traceback__)[-1].filename.endswith(".py")
+        lacks_package = isinstance(error, ImportError) and error.name not in (None, module)
+        if not (in_python or lacks_package or re.search("NVIDIA driver|CUDA", str(error))):
             raise
 
 
