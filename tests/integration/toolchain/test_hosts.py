@@ -187,7 +187,7 @@ def test_a_project_links_the_cublas_and_cudnn_inside_the_exact_torch(tmp_path, m
                 os.link(library, exact / "torch/lib" / library.name)
 
     layer = layers.layer("torch", choice.entry_name, layers.python("3.10"), lay_out)
-    monkeypatch.setattr(torch, "choose", lambda cell, sibling: choice)
+    monkeypatch.setattr(torch, "choose", lambda *cell, sibling: choice)
     project = tiny_project(tmp_path / "project", files={"answer.h": CUBLAS_AND_CUDNN})
     setup = project / "setup.py"
     setup.write_text(
