@@ -59,6 +59,7 @@ def test_a_failed_smoke_test_leaves_the_environment_as_it_was(tmp_path):
     python = environment(tmp_path / "env")
     before = sorted((tmp_path / "env").glob("lib/*/site-packages/*"))
     plain_project(tmp_path / "tiny", files={"tiny/__init__.py": "raise ImportError('broken')\n"})
+    write_files(tmp_path / "tiny", {"recipe.toml": 'name = "tiny"\n[test]\nimports = ["tiny"]'})
     done = torchkiln("install", "./tiny", "--interpreter", python, *CPU, cwd=tmp_path, status=1)
     assert "did not pass its smoke test" in done.stderr
     assert sorted((tmp_path / "env").glob("lib/*/site-packages/*")) == before
