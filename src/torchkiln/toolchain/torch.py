@@ -1,5 +1,6 @@
 """Choose and fetch the torch that a cell is built and tested against."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from torchkiln.upstream import facts, offers
 from torchkiln.upstream.builds import Upstream
 from torchkiln.upstream.offers import TorchFile
 
+_HEADER_TIME = 10**9
 _INSTALLED_RATIO = 2.2
 
 
@@ -118,6 +120,9 @@ def fetch(choice: TorchChoice) -> layers.Layer:
         _check_variant(package, choice)
         for library in package.glob("lib/*.so"):
             clear_executable_stack(library)
+        # Under `#pragma once`, gcc takes two equal headers for one only if their times agree as well.
+        for header in package.glob("include/**/*"):
+            os.utime(header, (_HEADER_TIME, _HEADER_TIME))
 
     return layers.layer("torch", choice.entry_name, interpreter, install)
 
