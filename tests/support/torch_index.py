@@ -2,6 +2,7 @@
 
 import copy
 import re
+import sys
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from urllib.parse import quote
 
 import pip
 
+from support import artifacts as tiny
 from support.cells import cell_of
 from support.files import write_files
 from torchkiln.model import table
@@ -34,8 +36,51 @@ def publish_torch(root, version, python="3.11", files=None, *, folder=None, requ
         )
         archive.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n")
         archive.writestr(f"{info}/RECORD", "")
-    with (wheel.parent / "torch/index.html").open("a") as page:
-        page.write(f'<a href="../{quote(wheel.name)}">{wheel.name}</a><br/>\n')
+    return link(wheel)
+
+
+# As on PyPI: a version, what it requires, and its variants, of which PyPI has the first.
+_COMPANIONS = {
+    "torchvision": [
+        ("0.23.0", "torch==2.8.0", "cu128 cpu"),
+        ("0.24.0", "torch==2.9.0", "cu128 cpu"),
+        ("0.24.1", "torch==2.9.1", "cu128 cpu"),
+        ("0.26.0", "torch==2.11.0", "cu130 cu128 cpu"),
+        ("0.29.1", "torch>=2.14.0", "cu130 cu132 cpu"),
+        ("0.29.2", "torch>=2.14.0", "cu132 cpu"),
+    ],
+    "torchaudio": [
+        ("2.8.0", "torch==2.8.0", "cu128 cpu"),
+        ("2.9.0", "torch==2.9.0", "cu128 cpu"),
+        ("2.9.1", "torch==2.9.1", "cu128 cpu"),
+        ("2.11.0", None, "cu130 cu128 cpu"),
+        ("2.11.1", "torch>=2.11", "cu132 cpu"),
+    ],
+}
+
+
+def publish_companions(pypi, root):
+    """Put torchvision and torchaudio on both indexes. Each `__version__` names its variant."""
+    abi = f"cp3{sys.version_info.minor}"
+    for name, releases in _COMPANIONS.items():
+        (pypi / name).mkdir(parents=True)
+        for version, needs, variants in releases:
+            tag = ("py3-none" if version == releases[-1][0] else f"{abi}-{abi}") + "-linux_x86_64"
+            requires = [f"Requires-Dist: {needs}"] if needs else []
+            for variant in variants.split():
+                files = {f"{name}.py": f"__version__ = '{version}+{variant}'"}
+                (root / variant).mkdir(parents=True, exist_ok=True)
+                link(tiny.write_wheel(root / variant, name, f"{version}+{variant}", files, requires, tag=tag))
+                if variants.startswith(variant):
+                    tiny.write_wheel(pypi / name, name, version, files, requires, tag=tag)
+
+
+def link(wheel):
+    """List a wheel on its project's page, which lies beside it."""
+    page = wheel.parent / wheel.name.partition("-")[0].replace("_", "-") / "index.html"
+    page.parent.mkdir(exist_ok=True)
+    with page.open("a") as text:
+        text.write(f'<a href="../{quote(wheel.name)}">{wheel.name}</a><br/>\n')
     return wheel
 
 

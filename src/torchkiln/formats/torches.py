@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from torchkiln import settings
@@ -33,6 +34,35 @@ def companions(artifacts: Iterable[Artifact]) -> list[str]:
     """Those that these artifacts require, without extras."""
     lines = [line.lower() for one in artifacts for line in one.requires if "extra" not in line]
     return [name for name in COMPANIONS if any(re.match(rf"{name}(?![\w.-])", line) for line in lines)]
+
+
+def companion_arguments(
+    names: Iterable[str], torch_version: str, variant: Variant, platform: Platform
+) -> tuple[list[str], list[str]]:
+    """Return the requirements and `-f` pages that bring the torchvision and torchaudio built for a torch.
+
+    Other names are ignored. A private build of torch has no such packages on any index.
+    """
+    pins = companion_pins(names, torch_version, variant, platform)
+    origin, index = download(torch_version, variant, platform), settings.torch_index()
+    pages = [f"{index}/{variant}/{name}/" for name in pins] if index and origin and origin.index else []
+    return [name + pin for name, pin in pins.items()], pages
+
+
+def companion_pins(names: Iterable[str], torch: str, variant: Variant, platform: Platform) -> dict[str, str]:
+    """Return a specifier for each companion among `names`. `torch` is a version or a release."""
+    origin = download(torch, variant, platform)
+    if origin is None:
+        return {}
+
+    def pin(name: str) -> str:
+        versions = table.companion_versions(name, torch, variant)
+        if len(versions) == 1:
+            return f"=={versions[0]}+{variant}" if origin.index else f"==={versions[0]}"
+        # A range can name no variant, but at each version a local one outranks PyPI's.
+        return f">={versions[0]},<={versions[-1]}" if versions else ""
+
+    return {name: pin(name) for name in sorted(set(map(canonicalize_name, names)) & set(COMPANIONS))}
 
 
 def asks_for_executable_stack(torch: str) -> bool:

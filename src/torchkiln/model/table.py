@@ -87,6 +87,15 @@ def unconfirmed_pythons(torch: str, variant: Variant) -> list[str]:
     return str(row.get("unconfirmed", {}).get(str(variant), "")).split()
 
 
+def companion_versions(name: str, torch: str, variant: Variant) -> list[str]:
+    """Return the versions of torchvision or torchaudio for a release's patches, or the one for a version."""
+    rows = [row for since, row in data()["companions"].items() if numbers(since) <= numbers(torch)]
+    if not rows:
+        return []
+    versions: list[str] = (rows[-1] | rows[-1].get("except", {}).get(str(variant), {}))[name].split()
+    return versions if torch == release_of(torch) else versions[: numbers(torch)[2] + 1][-1:]
+
+
 def lists(torch: str) -> bool:
     """Whether the table has that release or version, in any format."""
     return any(builds(torch, None, format) for format in FormatName)

@@ -1,0 +1,58 @@
+"""pip and uv must take the torchvision and torchaudio that were built for the installed torch."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from support.servers import served
+from support.torch_index import publish_companions
+from support.users import User
+from torchkiln.formats import torches
+from torchkiln.model.platforms import LINUX_64
+from torchkiln.model.variant import Variant
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("world")
+    publish_companions(folder / "pypi", folder / "whl")
+    with served(folder) as url:
+        yield SimpleNamespace(pypi=f"{url}/pypi", pytorch=f"{url}/whl")
+
+
+def builds(user):
+    return [user.has(f"{name}.__version__") for name in ("torchvision", "torchaudio")]
+
+
+@pytest.mark.parametrize(
+    ("torch", "installer", "wanted"),
+    [
+        ("2.11.0+cu128", "pip", ["0.26.0+cu128", "2.11.0+cu128"]),
+        ("2.11.0+cu128", "uv", ["0.26.0+cu128", "2.11.0+cu128"]),
+        ("2.11.0+cu130", "pip", ["0.26.0+cu130", "2.11.0+cu130"]),
+        ("2.8.0+cu128", "uv", ["0.23.0+cu128", "2.8.0+cu128"]),
+        ("2.9.0+cpu", "uv", ["0.24.0+cpu", "2.9.0+cpu"]),
+        ("2.14.1+cu130", "uv", ["0.29.1+cu130", "2.11.0+cu130"]),
+        ("2.14.1+cu132", "uv", ["0.29.1+cu132", "2.11.1+cu132"]),
+        ("2.16.0+cpu", "uv", ["0.29.2+cpu", "2.11.1+cpu"]),
+    ],
+)
+def test_the_arguments_bring_the_builds_for_that_torch(
+    world, tmp_path, monkeypatch, torch, installer, wanted
+):
+    monkeypatch.setenv("TORCHKILN_TORCH_INDEX", world.pytorch)
+    version, variant = torch.split("+")
+    names = ["TorchVision", "numpy", "torchaudio"]
+    pins, pages = torches.companion_arguments(names, version, Variant.parse(variant), LINUX_64)
+    user = User(tmp_path, world.pypi, torch)
+    done = user.install(installer, *pins, *(word for page in pages for word in ("-f", page)))
+    assert (builds(user), user.kept_torch()) == (wanted, True), done.stderr
+
+
+def test_no_other_build_stands_in_while_the_index_is_off(world, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHKILN_REGISTRIES_ONLY", "1")
+    pins, pages = torches.companion_arguments(["torchaudio"], "2.11.0", Variant.parse("cu128"), LINUX_64)
+    assert pages == []
+    assert (
+        "torchaudio==2.11.0+cu128" in User(tmp_path, world.pypi, "2.11.0+cu128").install("uv", *pins).stderr
+    )
