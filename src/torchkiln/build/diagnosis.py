@@ -10,7 +10,14 @@ from torchkiln.audit.stable_abi import PORT_OR_PIN
 from torchkiln.build.job import Job
 from torchkiln.errors import Failed
 from torchkiln.inject.compiler import messages
-from torchkiln.inject.compiler.advice import TOOL_ERROR, KnownFailure, around, find, telling_error
+from torchkiln.inject.compiler.advice import (
+    PYTHON_FRAME,
+    TOOL_ERROR,
+    KnownFailure,
+    around,
+    find,
+    telling_error,
+)
 from torchkiln.toolchain import advice
 
 _PYTHON_ERROR = re.compile(r"^(\w+\.)*\w*(Error|Exception)\b|^error: ")
@@ -25,7 +32,6 @@ _UNSTABLE = re.compile(
     r"TORCH_STABLE_ONLY or TORCH_TARGET_VERSION"
     r"|error\b.*(\W(at|c10)\W.*(name a|declared)|namespace \W(at|c10)\W)"
 )
-_FRAME = re.compile(r'(?m)^ *File "([^"]+)", line (\d+)')
 # ptxas names only a line of nvcc's own output.
 _OLD_INSTRUCTION = re.compile(r"Instruction '(shfl|vote)' without")
 _SPELLINGS = {"shfl": r"\bshfl\.(?!sync)\w", "vote": r"\b__(any|all|ballot)\s*\(|\bvote\.(?!sync)\w"}
@@ -99,7 +105,7 @@ def _own_place(lines: list[str], start: int, job: Job) -> str:
         return _first_use(_SPELLINGS[instruction[1]], job)
     if errors := messages.errors(output, is_own):
         return next((os.path.normpath(one.place) for one in errors if one.start == start and one.place), "")
-    named = _FRAME.findall(output.replace('File "<string>"', 'File "setup.py"'))
+    named = PYTHON_FRAME.findall(output.replace('File "<string>"', 'File "setup.py"'))
     return next((":".join(frame) for frame in reversed(named) if is_own(frame[0])), "")
 
 

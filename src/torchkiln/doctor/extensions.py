@@ -1,11 +1,12 @@
 """Each installed torch extension, checked against the installed torch. None is imported."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from torchkiln.audit import advice, coverage, names, rules
+from torchkiln.audit import advice, coverage, rules
 from torchkiln.audit.context import AuditContext, LoadFailure, own_binaries, some
 from torchkiln.audit.expected import expected_of
+from torchkiln.audit.names import cuda_major, is_torch
 from torchkiln.doctor import gpus
 from torchkiln.doctor.machine import Machine
 from torchkiln.errors import BadInput
@@ -33,21 +34,24 @@ class Extension:
         return all(finding.severity != "error" for finding in self.findings)
 
 
-def check(machine: Machine) -> Iterator[Extension]:
+def check(machine: Machine, names: Collection[str] | None = None) -> Iterator[Extension]:
+    """Examine the installed extensions, or only those with these canonical names."""
     for name, distribution in machine.environment.distributions.items():
-        if name == "torch" or not distribution.is_torch_extension(names.is_torch):
+        is_wanted = name != "torch" and (names is None or name in names)
+        if not (is_wanted and distribution.is_torch_extension(is_torch)):
             continue
         try:
             if lost := distribution.lost_libraries():
                 raise BadInput(f"it has lost {some(lost)}")
-            yield _examine(machine, distribution.read())
+            yield examine(machine, distribution.read())
         except (BadInput, OSError) as error:
             fix = f"run: pip install --force-reinstall --no-deps {name}"
             damaged = Finding("damaged-package", "error", name, f"cannot be read: {error}", fix)
             yield Extension(name, "", "", (), (), (damaged,))
 
 
-def _examine(machine: Machine, contents: Contents) -> Extension:
+def examine(machine: Machine, contents: Contents) -> Extension:
+    """Check an installed package or a wheel against this machine's torch and GPUs."""
     metadata = contents.metadata
     assert metadata
     expected = expected_of(contents, archs=())
@@ -60,6 +64,8 @@ def _examine(machine: Machine, contents: Contents) -> Extension:
             findings.append(finding)
         elif finding.code in _MISLABELLED:
             findings.append(replace(finding, fix=advice.other_build(audit)))
+    if not any(finding.code == "label-mismatch" for finding in findings):
+        findings += _other_release(machine, audit)
     codes = [code for file in own_binaries(contents) for code in file.kernels]
     findings += gpus.check(machine, metadata.name, codes)
     if not findings:
@@ -69,6 +75,14 @@ def _examine(machine: Machine, contents: Contents) -> Extension:
     return Extension(metadata.name, metadata.version, expected.pin.text, cuda, archs, tuple(findings))
 
 
+def _other_release(machine: Machine, audit: AuditContext) -> Iterator[Finding]:
+    """Go by the build record as the import guard does, whatever the libraries link."""
+    torch, record = machine.python.torch, audit.record
+    if torch and record and not record.cell.label.serves(torch.plain_version):
+        message = f"was built for {record.cell.label.torches}, but torch {torch.version} is installed"
+        yield Finding("label-mismatch", "error", audit.contents.name, message, advice.other_build(audit))
+
+
 def _other_variant(machine: Machine, audit: AuditContext) -> Iterator[Finding]:
     """It loads, but it is not the build that goes with this torch."""
     torch = machine.python.torch
@@ -76,7 +90,7 @@ def _other_variant(machine: Machine, audit: AuditContext) -> Iterator[Finding]:
         return
     contents, fix = audit.contents, advice.other_build(audit)
     needed = {name for file in own_binaries(contents) if file.elf for name in file.elf.needed}
-    versioned = {name: major for name in sorted(needed) if (major := names.cuda_major(name))}
+    versioned = {name: major for name in sorted(needed) if (major := cuda_major(name))}
     if versioned and numbers(torch.cuda)[0] not in versioned.values():
         message = f"loads {some(list(versioned))}, a second CUDA beside torch's {torch.cuda}"
         yield Finding("wrong-cuda", "warning", contents.name, message, fix)

@@ -9,6 +9,7 @@ from torchkiln.doctor.machine import Machine
 from torchkiln.host.gpu import Driver, Gpu
 from torchkiln.model import gpu_support, platforms, table
 from torchkiln.model.records import Finding
+from torchkiln.model.torch import TorchBuild
 from torchkiln.model.versions import numbers
 
 
@@ -55,16 +56,21 @@ def torch_codes(machine: Machine) -> list[DeviceCode]:
     return [DeviceCode(target, 0, compilers=(torch.cuda,), isa=torch.cuda) for target in targets]
 
 
-def torch_to_install(machine: Machine, gpu: Gpu, driver: Driver) -> str:
-    """The command for a torch that runs on this GPU and driver: of the installed release, if there is one."""
-    torch = machine.python.torch
-    fitting = [
+def runnable_builds(python_version: str, gpu: Gpu, driver: Driver) -> list[TorchBuild]:
+    """Return PyTorch's builds for this Python that run on this GPU and driver, the newest last."""
+    return [
         build
         for build in table.builds(platform=platforms.default())
-        if machine.python.python in build.pythons
+        if python_version in build.pythons
         and (target := gpu_support.best(gpu_support.from_archs(build.archs), gpu.arch, build.variant.version))
         and target.cuda_needed(build.variant.version) <= numbers(driver.cuda)
     ]
+
+
+def torch_to_install(machine: Machine, gpu: Gpu, driver: Driver) -> str:
+    """The command for a torch that runs on this GPU and driver: of the installed release, if there is one."""
+    torch = machine.python.torch
+    fitting = runnable_builds(machine.python.python, gpu, driver)
     same = [build for build in fitting if torch and build.release == torch.release]
     if not fitting:
         return f"use a Python and a driver for which PyTorch has a build with arch {gpu.arch}"

@@ -54,6 +54,11 @@ class Distribution:
                 found += [path.name for path in site.glob(f"{top}.*") if path.is_file()]
         return found
 
+    @cached_property
+    def import_paths(self) -> list[str]:
+        """Its files, each relative to the folder that Python imports it from."""
+        return self.paths
+
     def libraries(self) -> Iterator[tuple[str, elf.Elf]]:
         """Its shared libraries, without their symbols. One that cannot be read is passed over."""
         for name, path in self._library_files():
@@ -66,9 +71,11 @@ class Distribution:
         return [name for name in self._library_names() if not os.path.exists(self.info.parent / name)]  # noqa: PTH110
 
     def is_torch_extension(self, is_torch_library: Callable[[str], bool]) -> bool:
-        """It has a library, and it links torch, requires it, or imports it at once."""
+        """It has a library, and it has a build record, links torch, requires it, or imports it at once."""
         if not self._library_names():
             return False
+        if (self.info / BuildRecord.FILE).is_file():
+            return True
         if self._links_any(is_torch_library) or any(map(_REQUIRES_TORCH.fullmatch, self._lines("METADATA"))):
             return True
         entries = (f"../{name}" for name in self.paths if re.fullmatch(r"\w+/__init__\.py", name))

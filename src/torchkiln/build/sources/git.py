@@ -3,12 +3,15 @@
 import json
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from torchkiln import process, report, settings
 from torchkiln.recipes.load import PROJECT_FILES
 from torchkiln.recipes.schema import GitHistory
 from torchkiln.store import atomic
+
+_SUBMODULE_PATH = re.compile(r'(?im)^[ \t]*path[ \t]*=[ \t]*(?:"(.+)"|([^#;\n]*[^#;\s]))')
 
 
 def ignored(folder: Path) -> set[str]:
@@ -58,6 +61,28 @@ def history(folder: Path) -> GitHistory | None:
         changed=tuple(line[3:] for line in _fields(changes)),
         remote=without_credentials(_git(folder, "config", "remote.origin.url").stdout.strip()),
     )
+
+
+def empty_submodules(folder: Path) -> list[Path]:
+    """Return the submodules at or below `folder` that are not checked out, nested ones too.
+
+    They are read from .gitmodules files, since a downloaded zip has no repository to ask.
+    """
+    folder = folder.resolve()
+    listed = (one for owner in (folder, *folder.parents) for one in _submodules(owner))
+    waiting = [one for one in listed if one.is_relative_to(folder)]
+    for submodule in waiting:
+        waiting += [one for one in _submodules(submodule) if one not in waiting]
+    return sorted({one for one in waiting if all(entry.name == ".git" for entry in one.glob("*"))})
+
+
+def _submodules(owner: Path) -> list[Path]:
+    with suppress(OSError, ValueError):
+        text = (owner / ".gitmodules").read_text(encoding="utf-8-sig", errors="replace")
+        paths = [(owner / (quoted or bare)).resolve() for quoted, bare in _SUBMODULE_PATH.findall(text)]
+        # An entry often outlives its submodule, and git makes a folder for each one that is still there.
+        return [path for path in paths if owner in path.parents and path.is_dir()]
+    return []
 
 
 def without_credentials(address: str) -> str:

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Iterable, Mapping, NamedTuple, Sequence
 
+PYTHON_FRAME = re.compile(r'(?m)^ *File "([^"]+)", line (\d+)')
 TOOL_ERROR = re.compile(
     r"(:\d+(:\d+)?|\(\d+\)): (fatal |catastrophic )?error\b"
     r"|^(nvcc|ptxas|nvlink|nvidia-smi):? +(fatal|error)\b"
