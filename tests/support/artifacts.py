@@ -43,14 +43,15 @@ def write_wheel(folder, name, version, files, headers=(), *, tag="py3-none-any",
     return path
 
 
-def torch_wheel(folder, version, *, label_in_metadata=True):
+def torch_wheel(folder, version, *, label_in_metadata=True, requires=(), tag="py3-none-any"):
     """A mock named torch. PyPI's real ones have their label in version.py alone."""
     variant = version.partition("+")[2] if version.partition("+")[2].startswith(("cpu", "cu")) else "cu130"
     files = {
         "torch/__init__.py": "from .version import __version__\n",
         "torch/version.py": f"__version__ = {version!r}\ncuda = {cuda_version(variant)!r}\n",
     }
-    return write_wheel(folder, "torch", version if label_in_metadata else version.partition("+")[0], files)
+    named = version if label_in_metadata else version.partition("+")[0]
+    return write_wheel(folder, "torch", named, files, [f"Requires-Dist: {one}" for one in requires], tag=tag)
 
 
 def build_record(name, version, cell, **fields):

@@ -1,8 +1,9 @@
 """A mock of PyTorch's index, and the variants table with rows taken out."""
 
 import copy
+import functools
+import hashlib
 import re
-import sys
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ import pip
 from support import artifacts as tiny
 from support.cells import cell_of
 from support.files import write_files
+from support.servers import QuietHandler, flaky, running
 from torchkiln.model import table
 from torchkiln.toolchain import layers, torch
 from torchkiln.toolchain.activation import link_all
@@ -39,6 +41,7 @@ def publish_torch(root, version, python="3.11", files=None, *, folder=None, requ
     return link(wheel)
 
 
+_TAG = "cp38-abi3-linux_x86_64"
 # As on PyPI: a version, what it requires, and its variants, of which PyPI has the first.
 _COMPANIONS = {
     "torchvision": [
@@ -61,11 +64,10 @@ _COMPANIONS = {
 
 def publish_companions(pypi, root):
     """Put torchvision and torchaudio on both indexes. Each `__version__` names its variant."""
-    abi = f"cp3{sys.version_info.minor}"
     for name, releases in _COMPANIONS.items():
         (pypi / name).mkdir(parents=True)
         for version, needs, variants in releases:
-            tag = ("py3-none" if version == releases[-1][0] else f"{abi}-{abi}") + "-linux_x86_64"
+            tag = "py3-none-linux_x86_64" if version == releases[-1][0] else _TAG
             requires = [f"Requires-Dist: {needs}"] if needs else []
             for variant in variants.split():
                 files = {f"{name}.py": f"__version__ = '{version}+{variant}'"}
@@ -75,13 +77,56 @@ def publish_companions(pypi, root):
                     tiny.write_wheel(pypi / name, name, version, files, requires, tag=tag)
 
 
+@contextmanager
+def like_pytorchs(folder):
+    """Serve a folder whose whl/ behaves as PyTorch's index does, by test-infra's `manage_v2.py`.
+
+    Its files are linked on a second host, which is `server.files`. A page that it lacks is forbidden, and
+    each variant also lists an old certifi.
+    """
+    for variant in (page.parent for page in folder.glob("whl/**/torch")):
+        link(tiny.write_wheel(variant, "certifi", "2022.12.7", {"certifi.py": "YEAR = 2022"}))
+
+    class Pages(QuietHandler):
+        def do_GET(self):
+            path = Path(self.translate_path(self.path))
+            if not self.path.startswith("/whl/") or path.is_file():
+                return super().do_GET()
+            if not (path / "index.html").is_file():
+                return self.send_error(403)
+            parent = f"{files.url}/{path.parent.relative_to(folder)}"
+            page = (path / "index.html").read_text().replace('href="..', f'href="{parent}').encode()
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.send_header("Content-Length", str(len(page)))
+            self.end_headers()
+            return self.wfile.write(page)
+
+    with flaky(folder) as files, running(functools.partial(Pages, directory=str(folder))) as server:
+        server.files, server.index = files, f"{server.url}/whl"
+        yield server
+
+
 def link(wheel):
     """List a wheel on its project's page, which lies beside it."""
+    with wheel.open("rb") as file:
+        digest = (
+            "" if "nightly" in wheel.parts else f"#sha256={hashlib.file_digest(file, 'sha256').hexdigest()}"
+        )
     page = wheel.parent / wheel.name.partition("-")[0].replace("_", "-") / "index.html"
     page.parent.mkdir(exist_ok=True)
     with page.open("a") as text:
-        text.write(f'<a href="../{quote(wheel.name)}">{wheel.name}</a><br/>\n')
+        text.write(f'<a href="../{quote(wheel.name)}{digest}">{wheel.name}</a><br/>\n')
     return wheel
+
+
+def publish_nightly(root, version):
+    """A nightly, with the triton that only its own index has."""
+    folder = root / "nightly" / version.partition("+")[2]
+    link(tiny.write_wheel(folder, "triton", "3.9.0+git1a2b3c4d", {"triton.py": "NIGHTLY = True"}, tag=_TAG))
+    for minor in range(11, 16):
+        tag = f"cp3{minor}-cp3{minor}-linux_x86_64"
+        link(tiny.torch_wheel(folder, version, requires=["triton==3.9.0+git1a2b3c4d"], tag=tag))
 
 
 def version_py(version, cuda):

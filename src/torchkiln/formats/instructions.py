@@ -48,6 +48,20 @@ class InstallPlan:
             return torches.download(self.torch, self.pypi_variant, self.platform)
         return torches.download(self.torch, self.variant, self.platform)
 
+    def companion_pins(self, torch: str) -> dict[str, str]:
+        """Return a specifier for each of torchvision and torchaudio that the artifacts require."""
+        variant = self.torch_download.variant if self.torch_download else self.variant
+        return torches.companion_pins(torches.companions(self.artifacts), torch, variant, self.platform)
+
+    @property
+    def companion_pages(self) -> list[str]:
+        torch = self.torch_download
+        if not (torch and torch.index):
+            return []
+        return [
+            f"{torches.companion_index(torch.variant)}/{name}/" for name in self.companion_pins(self.torch)
+        ]
+
     @property
     def unconfirmed_pythons(self) -> tuple[str, ...]:
         unconfirmed = table.unconfirmed_pythons(self.torch, self.variant) if self.pip_installs else ()
@@ -135,19 +149,22 @@ def _pip_steps(plan: InstallPlan, root: str) -> list[Step]:
             optional=True,
         )
     ]
+    beside: list[str] = []
     if torch := plan.torch_download:
         # A range leaves any installed torch of the release alone. Otherwise the local version wins.
-        index = f" --extra-index-url {torch.index}" if torch.index else ""
-        command = f'pip install "torch=={torch.versions}"{index}'
+        command = " ".join([f'pip install "torch=={torch.versions}"', *torch.options])
         gives = str(torch.variant)
         if plan.unconfirmed_pythons and torch.index:
             others = python_range(plan.unconfirmed_pythons)
             gives += f"; Python {others} may get {plan.pypi_variant}, which works too"
         steps.append(Step(f"If you lack torch {plan.torch} ({gives})", command, optional=True))
-        links += [f"{torch.index}/{name}/" for name in torches.companions(plan.artifacts) if torch.index]
+        if pins := plan.companion_pins(plan.torch):
+            links += plan.companion_pages
+            # With no wheel of torch to take, an installer picks the builds for the installed patch.
+            beside = [*(name + pin for name, pin in pins.items()), "--no-binary", "torch"]
     steps += _stack_steps(plan, 'pip install "patchelf>=0.18"')
     names = ", ".join(artifact.name for artifact in plan.artifacts)
-    command = f"pip install {_shell_words(_pip_arguments(plan.artifacts, links))}"
+    command = f"pip install {_shell_words([*_pip_arguments(plan.artifacts, links), *beside])}"
     return [*steps, Step(f"Install {names}", command)]
 
 

@@ -6,6 +6,7 @@ A resolver takes torch from PyPI unless it is told otherwise, and PyPI has one v
 import json
 import re
 
+from torchkiln import settings
 from torchkiln.formats import instructions, torches
 from torchkiln.formats.instructions import InstallPlan, Step
 from torchkiln.formats.torches import TorchDownload
@@ -32,21 +33,22 @@ def by_tool(plan: InstallPlan, root: str) -> dict[str, Step]:
 def _requirements(plan: InstallPlan, torch: TorchDownload, root: str) -> str:
     links = [instructions.page_of(artifact, root) for artifact in plan.artifacts]
     return _lines(
-        f"--extra-index-url {torch.index}"
-        if torch.index
-        else f"# PyPI's torch is the {torch.variant} build.",
+        *(torch.options or [f"# PyPI's torch is the {torch.variant} build."]),
         f"torch{torch.pin}",
+        *(name + pin for name, pin in plan.companion_pins(torch.newest).items()),
         *map(instructions.requirement, plan.artifacts),
-        *map(" ".join, instructions.pip_options(plan.artifacts, links)),
+        *map(" ".join, instructions.pip_options(plan.artifacts, links + plan.companion_pages)),
     )
 
 
 def _uv(plan: InstallPlan, torch: TorchDownload, root: str) -> str:
-    beside = torches.companions(plan.artifacts)
-    requirements = [f"torch=={torch.versions}", *beside, *map(instructions.requirement, plan.artifacts)]
-    sources = (
-        dict.fromkeys(["torch", *beside], (f"pytorch-{plan.variant}", torch.index)) if torch.index else {}
-    )
+    beside, triton = plan.companion_pins(plan.torch), torches.triton_pages(plan.torch, torch.variant)
+    requirements = [f"torch=={torch.versions}", *(name + pin for name, pin in beside.items())]
+    requirements += map(instructions.requirement, plan.artifacts)
+    sources = {
+        name: (f"pytorch-{url.removeprefix(f'{settings.PYTORCH_INDEX}/').replace('/', '-')}", url)
+        for name, url in _pytorch_indexes(plan, torch).items()
+    }
     sources |= {one.name: (f"{one.name}-{plan.variant}", _index(one, root)) for one in plan.artifacts}
     names = {url: name for name, url in reversed(sources.values())}
     return _lines(
@@ -59,6 +61,7 @@ def _uv(plan: InstallPlan, torch: TorchDownload, root: str) -> str:
         "]",
         "\n[tool.uv]",
         f"environments = [\"sys_platform == 'linux' and platform_machine == '{plan.platform.machine}'\"]",
+        triton and f"find-links = {json.dumps(triton)}",
         "\n[tool.uv.sources]",
         not torch.index and f"# torch comes from PyPI, which has its {torch.variant} build.",
         *(f'{package} = {{ index = "{names[url]}" }}' for package, (_, url) in sources.items()),
@@ -69,17 +72,29 @@ def _uv(plan: InstallPlan, torch: TorchDownload, root: str) -> str:
     )
 
 
+def _pytorch_indexes(plan: InstallPlan, torch: TorchDownload) -> dict[str, str]:
+    """Return the index of each package that does not come from PyPI."""
+    beside = dict.fromkeys(torches.companions(plan.artifacts), torches.companion_index(torch.variant))
+    return {"torch": torch.index, **beside} if torch.index else {}
+
+
 def _pixi_wheels(plan: InstallPlan, torch: TorchDownload, root: str) -> str:
+    pins, indexes = (
+        {"torch": f"=={torch.versions}", **plan.companion_pins(plan.torch)},
+        _pytorch_indexes(plan, torch),
+    )
     return _lines(
         *_pixi_start(plan, ["conda-forge"]),
-        "\n[pypi-dependencies]",
-        f'torch = {{ version = "=={torch.versions}", index = "{torch.index}" }}'
-        if torch.index
-        else f'torch = "=={torch.versions}"  # PyPI has its {torch.variant} build.',
         *(
-            f'{name} = {{ version = "*", index = "{torch.index}" }}'
-            for name in torches.companions(plan.artifacts)
-            if torch.index
+            f'\n[pypi-options]\nfind-links = [{{ url = "{page}" }}]'
+            for page in torches.triton_pages(plan.torch, torch.variant)
+        ),
+        "\n[pypi-dependencies]",
+        *(
+            f'{name} = {{ version = "{pin or "*"}", index = "{indexes[name]}" }}'
+            if indexes
+            else f'{name} = "{pin or "*"}"  # PyPI has its {torch.variant} build.'
+            for name, pin in pins.items()
         ),
         *(
             f'{one.name} = {{ version = "=={one.version}", index = "{_index(one, root)}" }}'

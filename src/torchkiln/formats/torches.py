@@ -19,15 +19,48 @@ from torchkiln.model.versions import numbers, release_of
 # PyTorch builds these for each variant of torch, and they work with no other.
 COMPANIONS = ("torchaudio", "torchvision")
 _EXACT_PIN = re.compile(r"torch ?\(?===? ?([\w.+]+)\)?")
-_PUBLIC = re.compile(r"\d+\.\d+(?:\.\d+(\.dev\d{8})?)?")
+_PUBLIC = re.compile(r"\d+\.\d+(?:\.\d+(?:\.dev\d{8})?)?")
 
 
 @dataclass(frozen=True)
 class TorchDownload:
     versions: str  # such as 2.11.*
-    pin: str  # a specifier that admits no other variant
+    newest: str  # the newest of them that the table has
     index: str | None  # None for PyPI
     variant: Variant
+
+    @property
+    def pin(self) -> str:
+        """A specifier that admits no other variant. PyPI's has no local version, and `==` would admit any."""
+        return f"=={self.newest}+{self.variant}" if self.index else f"==={self.newest}"
+
+    @property
+    def options(self) -> list[str]:
+        return index_options(self.newest, self.variant) if self.index else []
+
+
+def index_options(torch: str, variant: Variant) -> list[str]:
+    """Return the options that lead pip or uv to a torch on PyTorch's index, and to nothing else there.
+
+    That index also holds old copies of certifi and requests, which uv would prefer to PyPI's.
+    """
+    if variant.backend in ("rocm", "xpu"):  # these require many packages that PyPI lacks
+        return [f"--extra-index-url {_index(torch, variant)}"]
+    return [f"-f {page}" for page in (f"{_index(torch, variant)}/torch/", *triton_pages(torch, variant))]
+
+
+def triton_pages(torch: str, variant: Variant) -> list[str]:
+    """A nightly requires a build of triton that only the nightlies' index has."""
+    return [f"{_index(torch, variant)}/triton/"] if ".dev" in torch and variant.is_cuda else []
+
+
+def companion_index(variant: Variant) -> str:
+    """The released ones serve a nightly too."""
+    return f"{settings.PYTORCH_INDEX}/{variant}"
+
+
+def _index(torch: str, variant: Variant) -> str:
+    return f"{settings.PYTORCH_INDEX}{'/nightly' if '.dev' in torch else ''}/{variant}"
 
 
 def companions(artifacts: Iterable[Artifact]) -> list[str]:
@@ -88,16 +121,11 @@ def _required(requires: tuple[str, ...], release: str, variant: Variant) -> str:
 @cache
 def download(torch: str, variant: Variant, platform: Platform) -> TorchDownload | None:
     """`torch` is as `required` gives it. None for a private build, such as a container's."""
-    public = _PUBLIC.fullmatch(torch)
-    if public is None:
+    if not _PUBLIC.fullmatch(torch):
         return None
     known, is_release = table.find(torch, variant, platform=platform), torch == release_of(torch)
     versions = f"{torch}.*" if is_release else torch
     exact = known.version if known else versions.replace("*", "0")
-    if known and known.on_pypi:
-        # PyPI's wheel has no local version, and `==` would admit any.
-        return TorchDownload(versions, f"==={exact}", None, variant)
-    channel = "/nightly" if public[1] else ""
     return TorchDownload(
-        versions, f"=={exact}+{variant}", f"{settings.PYTORCH_INDEX}{channel}/{variant}", variant
+        versions, exact, None if known and known.on_pypi else _index(torch, variant), variant
     )

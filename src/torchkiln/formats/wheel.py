@@ -20,8 +20,8 @@ from packaging.utils import (
 )
 from packaging.version import InvalidVersion, Version
 
-from torchkiln import settings
 from torchkiln.errors import BadInput
+from torchkiln.formats import torches
 from torchkiln.formats.base import RELABEL, Metadata, header_values, renamed
 from torchkiln.model import label, layout, manylinux, table
 from torchkiln.model.artifact import Artifact
@@ -149,14 +149,13 @@ def guard_texts(record: BuildRecord, index: str) -> dict[str, str]:
     if record.local_version != label.local_version(built.variant, built.torch):
         # The right build's label is not known, so its page must choose.
         request = f'--force-reinstall --no-deps --no-index "{name}=={record.version}"'
-    nightly = "/nightly" * (".dev" in built.exact_torch)
+    origin = " ".join(torches.index_options(built.exact_torch, built.variant))
     if host := layout.untrusted_host(index):
         request += f" --trusted-host {host}"
     return {
         "title": f"{name} {record.version}+{record.local_version}",
         "fix": f"pip install {request} -f {index}/{layout.release_folder(*wanted)}/",
-        "torch_fix": f'pip install "torch{built.specifier}" '
-        f"--extra-index-url {settings.PYTORCH_INDEX}{nightly}/{built.variant}",
+        "torch_fix": f'pip install "torch{built.specifier}" {origin}',
     }
 
 

@@ -10,13 +10,14 @@ from packaging.requirements import Requirement
 from torchkiln import report, settings
 from torchkiln.errors import Failed, Unavailable
 from torchkiln.formats import torches
-from torchkiln.model import platforms
+from torchkiln.model import platforms, table
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.cell import Cell
 from torchkiln.model.requirements import applies, name_of, parse
 from torchkiln.model.versions import is_public, numbers
-from torchkiln.store import cache, download, package_pages
+from torchkiln.store import cache
 from torchkiln.toolchain import emulation, extensions, layers, nvidia_wheels, torch
+from torchkiln.upstream import offers
 
 # Where torch's own layer has one of these, a second copy would cost gigabytes, and hide torch's.
 _FROM_TORCH = re.compile(r"(torch|nvidia-.*|cuda-(toolkit|bindings|pathfinder))")
@@ -89,14 +90,23 @@ def requirements_layer(
     # Many a setup.py still imports pkg_resources, which setuptools 82 dropped.
     caps = [*torch.compatible_releases(choice.build.version), "setuptools<82"]
     constraints = [cap for cap in caps if not _outgrown(cap, wanted)]
-    # Only a public release is on pip's indexes, where it can decide the versions of what requires it.
-    if is_public(choice.build.version):
+    # Only a release is on pip's indexes, where it can decide the versions of what requires it.
+    if choice.is_released:
         constraints.insert(0, f"torch=={choice.build.version}")
+    if is_public(choice.build.version):
+        constraints += [
+            f"{name}=={version}"
+            for name in torches.COMPANIONS
+            for version in table.companion_versions(name, choice.build.version, choice.build.variant)
+            if table.lists(choice.build.release) and not choice.build.environment
+        ]
 
     def install(folder: Path) -> None:
         triton = _triton_pins(torch.fetch(choice)) if "triton" in names else []
+        unreleased = _unreleased_triton(triton, choice)
+        left_out = [*built, *map(name_of, unreleased), *([] if choice.is_released else ["torch"])]
         (folder / "constraints.txt").write_text("\n".join([*constraints, *triton]))
-        (folder / "excludes.txt").write_text("\n".join(built))
+        (folder / "excludes.txt").write_text("\n".join(left_out))
         (folder / "builds.txt").write_text(extensions.NO_TORCH)
         common = ["--python", str(folder), "--build-constraints", str(folder / "builds.txt")]
         common += layers.options_for(platform)
@@ -108,13 +118,15 @@ def requirements_layer(
             options = [*common, "--no-header", "--no-annotate", "-c", str(folder / "constraints.txt")]
             options += ["--excludes", str(folder / "excludes.txt")]
             pins = _solve_without_index(needed, options, choice) if is_cut_off else _solve(needed, options)
-            if "torch" in pins and is_cut_off:
+            needs_torch = "torch" in pins or not choice.is_released
+            if needs_torch and is_cut_off:
                 pins = {name: line for name, line in pins.items() if not _FROM_TORCH.fullmatch(name)}
-            elif "torch" in pins:
-                # Again without torch, to learn what the others need for themselves.
-                (folder / "constraints.txt").write_text("\n".join(pins.values()))
-                (folder / "excludes.txt").write_text("\n".join(["torch", *built]))
-                pins = _solve(needed, options)
+            elif needs_torch:
+                if "torch" in pins:
+                    # Again without torch, to learn what the others need for themselves.
+                    (folder / "constraints.txt").write_text("\n".join(pins.values()))
+                    (folder / "excludes.txt").write_text("\n".join(["torch", *left_out]))
+                    pins = _solve(needed, options)
                 supplied = set(filter(_FROM_TORCH.fullmatch, torch.fetch(choice).versions())) - names
                 pins = {name: line for name, line in pins.items() if name not in supplied}
             for name in pins.keys() & set(torches.COMPANIONS):
@@ -122,12 +134,12 @@ def requirements_layer(
             files = [one.local_file.resolve().as_uri() for one in wheels if one.local_file]
             layers.run_uv(
                 ["pip", "install", *common, "--no-deps", "-r", "-"],
-                stdin="\n".join([*pins.values(), *files]),
+                stdin="\n".join([*pins.values(), *unreleased, *files]),
                 offline=is_cut_off,
             )
         extensions.refuse_misfits(interpreter.site_packages(folder), choice, but=built)
 
-    origin = [choice.version, *([torches.COMPANIONS] if choice.local_version else [])]
+    origin = [choice.version, choice.local_version, choice.candidate]
     inputs: list[object] = [constraints, wanted, *origin, *sorted(one.sha256 for one in wheels)]
     if own := choice.build.environment:
         inputs.append(str(interpreter.executable))
@@ -184,23 +196,30 @@ def _beside_torch(name: str, pin: str, choice: torch.TorchChoice) -> str:
     version = pin.partition("==")[2].partition("+")[0]
     if not version or choice.build.environment:
         return pin
-    if not choice.local_version:
+    if not (choice.local_version or choice.folder):
         return f"{name}==={version}"
     day = choice.build.version.partition(".dev")[2]
-    release = rf"[\d.]+dev{day}" if day else re.escape(version)
-    python, machine = choice.python.replace(".", ""), choice.build.platform.machine
-    file = re.compile(
-        rf"{name}-{release}\+{choice.build.variant}-cp\d+-cp{python}m?-\S*linux\S*{machine}\.whl"
-    )
-    pages = (
-        [f"{choice.page.removesuffix('torch/')}{name}/"] if choice.page else package_pages.configured(name)
-    )
-    for page in pages:
-        for link in package_pages.answer(page, may_be_a_bucket=not choice.page) or ():
-            if file.fullmatch(download.file_name(link)):
-                return f"{name} @ {link}"
-    report.warn(f"the index of torch {choice.version} has no {name} {version} for it; another may not import")
-    return pin
+    link = torch.find_wheel(choice, name, rf"[\d.]+dev{day}" if day else re.escape(version))
+    if not link and choice.folder and not choice.is_released:
+        # The released ones keep to the stable ABI, so they serve a later torch too.
+        link = torch.find_wheel(
+            choice, name, re.escape(version), offers.pytorch_folder(choice.build.variant, "")
+        )
+    if not link:
+        raise Unavailable(
+            f"the index of torch {choice.version} has no {name} {version} for it, and PyPI's would not load",
+            f"add that {name} to the index, or set TORCHKILN_TORCH_INDEX to a whole mirror of PyTorch's",
+        )
+    return f"{name} @ {link}"
+
+
+def _unreleased_triton(pins: Sequence[str], choice: torch.TorchChoice) -> list[str]:
+    """Return a requirement for the triton of a nightly or a candidate, which only its own index has."""
+    if choice.is_released or not choice.folder:
+        return []
+    versions = (re.escape(one.version) for pin in pins for one in parse(pin).specifier)
+    links = (torch.find_wheel(choice, "triton", version) for version in versions)
+    return [f"triton @ {link}" for link in links if link][:1]
 
 
 def _solve(wanted: Sequence[str], options: Sequence[str], *, offline: bool = False) -> dict[str, str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from torchkiln import process, report, settings
 from torchkiln.errors import Failed, Offline
@@ -126,12 +127,11 @@ def new_environment(interpreter: Python, folder: Path, sees: Sequence[Path] = ()
     return folder / "bin" / "python"
 
 
-def run_uv(
-    arguments: Sequence[str | Path], *, stdin: str = "", find_links: str | None = None, offline: bool = False
-) -> str:
+def run_uv(arguments: Sequence[str | Path], *, stdin: str = "", offline: bool = False) -> str:
     """Run uv against pip's configured indexes. URLs go by environment, since they may hold passwords."""
     pip, offline = mirrors.pip_mirrors(), offline or settings.offline()
     links = [link for link in pip.find_links if "://" in link or Path(link).exists()]
+    extras = [url for url in pip.extra_index_urls if offline or _is_alive(f"{url}/pip/")]
     variables = {
         "PATH": "/usr/bin:/bin",
         "HOME": str(Path.home()),
@@ -143,9 +143,9 @@ def run_uv(
         "UV_HTTP_TIMEOUT": "180",
         "UV_LINK_MODE": "hardlink",
         "UV_DEFAULT_INDEX": pip.index_url,
-        "UV_INDEX": " ".join(pip.extra_index_urls),
+        "UV_INDEX": " ".join(extras),
         "UV_INDEX_STRATEGY": "unsafe-best-match",  # as pip does
-        "UV_FIND_LINKS": ",".join([*links, *([find_links] if find_links else [])]),
+        "UV_FIND_LINKS": ",".join(link for link in links if offline or _is_alive(link)),
         "UV_INSECURE_HOST": " ".join(pip.trusted_hosts),
         **settings.network_environment(),
         **({"SSL_CERT_FILE": pip.cert} if pip.cert else {}),
@@ -172,9 +172,22 @@ def run_uv(
         ] not in message:
             said = re.findall(r"\w+Error: .*|.*unsatisfiable.*|.*no version of.*", done.output)[-2:]
             message = "\n".join([f"cannot install Python packages: {subject[0]}", *said, done.tail(8)])
-        raise failures.of_transfer(message, "pip's index-url") or Failed(
+        raise failures.of_transfer(message, "pip's index-url, extra-index-url and find-links") or Failed(
             message, "check the requirements of the project and its recipe"
         )
 
     with cache.sharing_downloads():
         return download.retried(attempt)
+
+
+def _is_alive(url: str) -> bool:
+    """Tell whether to hand uv a further source. pip passes over one that is dead, and uv would stop there.
+
+    NVIDIA's containers and `nvidia-pyindex` leave such an index in pip's configuration.
+    """
+    if not url.startswith("http") or download.is_within_reach(url):
+        return True
+    report.info_once(
+        f"going on without {urlsplit(url).hostname}, which pip is set to use, and does not answer"
+    )
+    return False

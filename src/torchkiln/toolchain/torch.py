@@ -1,22 +1,24 @@
 """Choose and fetch the torch that a cell is built and tested against."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from torchkiln import process, report, settings
 from torchkiln.binary.elf import read_elf
 from torchkiln.errors import Unavailable
 from torchkiln.host import torch_install
-from torchkiln.model import platforms
+from torchkiln.model import platforms, table
 from torchkiln.model.cell import Cell
 from torchkiln.model.records import Substitution
 from torchkiln.model.torch import FormatName, TorchBuild
 from torchkiln.model.variant import CPU, Variant
-from torchkiln.model.versions import numbers
-from torchkiln.store import atomic, cache
+from torchkiln.model.versions import is_public, numbers
+from torchkiln.store import atomic, cache, package_pages
 from torchkiln.toolchain import layers, tools
 from torchkiln.upstream import facts, offers
 from torchkiln.upstream.builds import Upstream
@@ -31,7 +33,8 @@ class TorchChoice:
     build: TorchBuild
     python: str
     local_version: bool = False  # its wheel is named X.Y.Z+variant
-    page: str | None = None  # on PyTorch's index, when pip's own indexes lack it
+    folder: str | None = None  # on PyTorch's index, when pip's own indexes lack it
+    candidate: str = ""  # tells a release candidate from the others, which have the same name
 
     @property
     def version(self) -> str:
@@ -40,13 +43,21 @@ class TorchChoice:
 
     @property
     def entry_name(self) -> str:
-        return layers.layer_name(
-            self.version, self.python, compatible_releases(self.build.version), self.build.platform
-        )
+        inputs = [*compatible_releases(self.build.version), *filter(None, [self.candidate])]
+        return layers.layer_name(self.version, self.python, inputs, self.build.platform)
+
+    @property
+    def is_released(self) -> bool:
+        """Whether PyPI has its version, and what that requires."""
+        return is_public(self.build.version) and not self.candidate
 
     def substitutions(self, wanted: TorchBuild) -> tuple[Substitution, ...]:
-        is_exact = wanted == self.build and str(wanted) == self.version
-        return () if is_exact else (Substitution("torch", str(wanted), self.version),)
+        used = f"{self.version} (release candidate)" if self.candidate else self.version
+        return (
+            ()
+            if wanted == self.build and str(wanted) == used
+            else (Substitution("torch", str(wanted), used),)
+        )
 
 
 def choose(wanted: TorchBuild, python: str, *, sibling: bool) -> TorchChoice:
@@ -98,6 +109,8 @@ def fetch(choice: TorchChoice) -> layers.Layer:
         cache.require_space(int(size * _INSTALLED_RATIO), f"torch {choice.version}")
         # "===" keeps a +cpu file on some other index from passing for PyPI's build.
         torch = f"torch=={choice.version}" if choice.local_version else f"torch==={choice.build.version}"
+        if choice.folder and (link := find_wheel(choice, "torch", re.escape(choice.build.version))):
+            torch = f"torch @ {link}"
         (folder / "constraints.txt").write_text("\n".join(compatible_releases(choice.build.version)))
         # Only torch.compile loads triton, and it is a fifth of the download.
         (folder / "excludes.txt").write_text("triton\npytorch-triton\n")
@@ -115,7 +128,7 @@ def fetch(choice: TorchChoice) -> layers.Layer:
         with report.step(
             f"fetch torch {choice.version}{choice.build.platform.suffix} (about {report.size(size)})"
         ):
-            layers.run_uv(["pip", "install", *map(str, options), torch, "numpy"], find_links=choice.page)
+            layers.run_uv(["pip", "install", *map(str, options), "-r", "-"], stdin=f"{torch}\nnumpy")
         package = interpreter.site_packages(folder) / "torch"
         _check_variant(package, choice)
         for library in package.glob("lib/*.so"):
@@ -125,6 +138,27 @@ def fetch(choice: TorchChoice) -> layers.Layer:
             os.utime(header, (_HEADER_TIME, _HEADER_TIME))
 
     return layers.layer("torch", choice.entry_name, interpreter, install)
+
+
+def find_wheel(choice: TorchChoice, name: str, version: str, folder: str | None = None) -> str | None:
+    """Return the link of a wheel for this torch's variant and Python, from the index that has the torch.
+
+    `version` is a pattern. `folder` names another channel of PyTorch's index.
+    """
+    if folder := folder or choice.folder:
+        links = offers.pytorch_links(f"{folder}{name}/", may_lack=True) or []
+    else:
+        pages = package_pages.configured(name)
+        links = [link for page in pages for link in package_pages.answer(page, may_be_a_bucket=True) or ()]
+    variant, abi = choice.build.variant, f"cp{choice.python.replace('.', '')}"
+    tags = rf"(py3-none|cp\d+-(abi3|{abi}m?))-\S*linux\S*{choice.build.platform.machine}[\w.]*\.whl"
+    # Arm's older wheels tell their variant by their folder alone, and triton serves every variant.
+    plain = "" if name == "triton" else f"/{variant}/"
+    for pattern in (rf"/{name}-{version}\+{variant}-", rf"{plain}{name}-{version}-"):
+        file = re.compile(rf"{pattern}(\d\w*-)?{tags}$")
+        if link := next((link for link in links if file.search(unquote(urlsplit(link).path))), None):
+            return link
+    return None
 
 
 def compatible_releases(torch: str) -> list[str]:
@@ -162,23 +196,30 @@ def _locate(build: TorchBuild, python: str) -> TorchChoice | None:
     if is_cached and build.on_pypi:
         return plain
 
-    def among(listed: list[TorchFile] | None, *variants: Variant | None) -> TorchFile | None:
+    def among(listed: list[TorchFile] | None, variant: Variant | None) -> TorchFile | None:
         fitting = (one for one in listed or () if (one.version, one.python) == (build.version, python))
-        return next((one for one in fitting if one.variant in variants), None)
+        return next((one for one in fitting if one.variant == variant), None)
+
+    def choice(found: TorchFile, folder: str | None) -> TorchChoice:
+        # The link ends in the file's hash, and may start with a password.
+        candidate = found.url.rpartition("/")[2] if found.is_candidate else ""
+        return TorchChoice(build, python, found.variant is not None, folder, candidate)
 
     # PyPI itself takes no local versions.
-    if among(offers.on_pips_pages(build.platform, 3600, with_pypi=False), build.variant):
-        return TorchChoice(build, python, local_version=True)
+    if found := among(offers.on_pips_pages(build.platform, 3600, with_pypi=False), build.variant):
+        return choice(found, None)
     if build.on_pypi:
         return plain
-    for nightly in (True, False) if ".dev" in build.version else (False,):
-        page = offers.pytorch_page(build.variant, nightly=nightly)
+    channels = [offers.channel_of(build.version)]
+    if not table.lists(build.version):
+        channels.append("" if channels[0] else "test/")
+    for channel in channels:
+        folder = offers.pytorch_folder(build.variant, channel)
         if is_cached:
-            return TorchChoice(build, python, local_version=True, page=page)
-        if found := among(
-            offers.on_pytorchs_page(build.variant, build.platform, 0, nightly=nightly), build.variant, None
-        ):
-            return TorchChoice(build, python, local_version=found.variant is not None, page=page)
+            return TorchChoice(build, python, local_version=True, folder=folder)
+        listed = offers.on_pytorchs_page(build.variant, build.platform, 0, channel)
+        if found := among(listed, build.variant) or among(listed, None):
+            return choice(found, folder)
     return None
 
 

@@ -1,5 +1,6 @@
 """From a torch as it was asked for to builds that exist. The table answers first, and needs no network."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -24,7 +25,7 @@ from torchkiln.model.versions import (
     series_of,
 )
 from torchkiln.upstream import facts, offers
-from torchkiln.upstream.offers import TorchFile
+from torchkiln.upstream.offers import Channel, TorchFile
 
 # A version that a page listed this recently is not asked for again. A miss always is.
 _RECENT, _NOW = 3600.0, 0.0
@@ -39,7 +40,7 @@ class Upstream:
         self._in_channels = cache(lambda age: offers.in_channels(channels, platform, age))
         self._on_pips = cache(lambda age: offers.on_pips_pages(platform, age))
         self._on_pytorchs = cache(
-            lambda variant, nightly, age: offers.on_pytorchs_page(variant, platform, age, nightly=nightly)
+            lambda variant, channel, age: offers.on_pytorchs_page(variant, platform, age, channel)
         )
 
     def listed(
@@ -51,13 +52,13 @@ class Upstream:
     def versions(self, torch: str, variant: Variant | None, format: FormatName) -> list[str]:
         """The versions that a range, `latest` or `nightly` means today. Any other `torch` means itself."""
         if torch == NIGHTLY:
-            nightlies = (one.version for one in self._offers(variant, format, True, _NOW))
+            nightlies = (one.version for one in self._offers(variant, format, "nightly/", _NOW))
             return sorted({one for one in nightlies if Version(one).is_devrelease}, key=Version)[-1:]
         if torch != LATEST and not is_range(torch):
             return [torch]
         variant = None if torch == LATEST else variant
         listed = [one.version for one in self.listed(None, variant, format)]
-        offered = [one for one in self._offers(variant, format, False, _NOW) if is_public(one.version)]
+        offered = [one for one in self._offers(variant, format, "", _NOW) if is_public(one.version)]
         admits = SpecifierSet("" if torch == LATEST else torch).contains
         known = {*filter(admits, listed)} | {
             one.version for one in offered if admits(one.version) and self._serves(one, variant, _NOW)
@@ -67,22 +68,31 @@ class Upstream:
 
     def look_up(self, torch: str | None, variant: Variant | None, format: FormatName) -> TorchBuild | None:
         """The newest that matches, whatever the table says. With no `variant`, PyPI's or else the newest."""
-        nightly = torch is not None and Version(torch).is_devrelease
         for age in (_RECENT, _NOW):
-            offered = [one for one in self._offers(variant, format, nightly, age) if _is_meant(one, torch)]
-            for version in sorted({one.version for one in offered}, key=Version, reverse=True):
-                alike = [one for one in offered if one.version == version]
-                if serving := [one for one in alike if self._serves(one, variant, age)]:
-                    return self._build(serving, variant or self._usual(serving), format, age)
+            if found := self._newest(torch, variant, format, offers.channel_of(torch or ""), age):
+                return found
+        # Only a torch that is named, and not yet released, may be a candidate.
+        named = re.fullmatch(r"([\d.]+)(rc\d+)?", torch or "")
+        if not named or format is FormatName.CONDA or table.lists(named[1]):
+            return None
+        return self._newest(named[1], variant, format, "test/", _NOW)
+
+    def _newest(
+        self, torch: str | None, variant: Variant | None, format: FormatName, channel: Channel, age: float
+    ) -> TorchBuild | None:
+        offered = [one for one in self._offers(variant, format, channel, age) if _is_meant(one, torch)]
+        for version in sorted({one.version for one in offered}, key=Version, reverse=True):
+            alike = [one for one in offered if one.version == version]
+            if serving := [one for one in alike if self._serves(one, variant, age)]:
+                return self._build(serving, variant or self._usual(serving), format, age)
         return None
 
     def with_pythons(self, build: TorchBuild, wanted: Iterable[str]) -> TorchBuild:
         """With those of `wanted` that the table does not list, and an index does."""
         missing = {*wanted} - {*build.pythons}
-        nightly = Version(build.version).is_devrelease
         for age in (_RECENT, _NOW):
             if missing - {*build.pythons}:
-                found = self._offers(build.variant, build.format, nightly, age)
+                found = self._offers(build.variant, build.format, offers.channel_of(build.version), age)
                 pythons = {one.python for one in found if one.version == build.version} & missing
                 build = replace(build, pythons=tuple(sorted({*build.pythons, *pythons}, key=python_order)))
         return build
@@ -115,7 +125,7 @@ class Upstream:
         if format is FormatName.CONDA:
             return BadInput(f"{' or '.join(map(report.redact, self._channels))} has no {wish}", hint)
         nightly = torch == NIGHTLY or (concrete is not None and Version(concrete).is_devrelease)
-        if self._on_pytorchs(variant or CPU, nightly, _NOW) is not None:
+        if self._on_pytorchs(variant or CPU, "nightly/" if nightly else "", _NOW) is not None:
             return BadInput(f"PyTorch's index has no {wish}, and nor have pip's", hint)
         majors = [build.cuda.major for build in listed if build.cuda]
         is_likely = (
@@ -136,23 +146,23 @@ class Upstream:
         )
 
     def _offers(
-        self, variant: Variant | None, format: FormatName, nightly: bool, age: float
+        self, variant: Variant | None, format: FormatName, channel: Channel, age: float
     ) -> list[TorchFile]:
         """All that may be of `variant`."""
         if format is FormatName.CONDA:
             packages = self._in_channels(age) if self.platform == LINUX_64 else ()
             return [one for one in packages if variant in (None, one.variant)]
         found = list(self._on_pips(age) or ())
-        for in_nightly in {False, nightly}:
-            listed = self._on_pytorchs(variant, in_nightly, age)
+        for each_channel in dict.fromkeys(("", channel)):
+            listed = self._on_pytorchs(variant, each_channel, age)
             if variant is None and listed == []:
                 # A mirror may have only the variants' own pages.
                 recent = {build.variant for build in self.listed()[-20:]}
                 listed = [
-                    one for each in sorted(recent) for one in self._on_pytorchs(each, in_nightly, age) or ()
+                    one for each in sorted(recent) for one in self._on_pytorchs(each, each_channel, age) or ()
                 ]
             found += listed or ()
-        stands_in = variant == CPU and self._on_pytorchs(CPU, nightly, age) is None
+        stands_in = variant == CPU and self._on_pytorchs(CPU, channel, age) is None
         if self.platform != LINUX_64:
             found = [one for one in found if not one.version.startswith("1.")]
         return [one for one in found if variant is None or stands_in or one.variant in (None, variant)]
@@ -161,8 +171,8 @@ class Upstream:
         """Every torch has a cpu build. Where its index cannot be asked, any other stands in for that."""
         if variant is None or offer.variant == variant:
             return True
-        nightly = Version(offer.version).is_devrelease
-        if variant == CPU and "+" not in offer.version and self._on_pytorchs(CPU, nightly, age) is None:
+        channel = offers.channel_of(offer.version)
+        if variant == CPU and "+" not in offer.version and self._on_pytorchs(CPU, channel, age) is None:
             return True
         return self._variant(offer) == variant
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 from packaging.version import InvalidVersion, Version
 
@@ -14,6 +15,11 @@ from torchkiln.model.platforms import Platform
 from torchkiln.model.variant import CPU, Variant
 from torchkiln.store import cache, download, mirrors, package_pages
 from torchkiln.store.channels import gateway, run_rattler
+
+# A folder of PyTorch's index. The release candidates in test/ are named as the release will be.
+Channel = Literal["", "nightly/", "test/"]
+# PyTorch's pages link many of their files here, under the same paths.
+PYTORCH_FILES = "https://download-r2.pytorch.org/whl"
 
 _WHEEL = re.compile(r"torch-([^-]+)-(?:\d[^-]*-)?cp3\d+-cp3([7-9]|\d\d)(t?)m?-((?:many)?linux[\w.]*)\.whl")
 _OTHER_BACKEND = re.compile(r"rocm|xpu|cpu\.|cu\d+\.")
@@ -28,6 +34,10 @@ class TorchFile:
     url: str = ""
     conda_build: str | None = None
 
+    @property
+    def is_candidate(self) -> bool:
+        return re.search(r"/test/((cpu|cu\d+)/)?torch-[^/]*$", self.url) is not None
+
 
 def on_pips_pages(platform: Platform, fresh_for: float, *, with_pypi: bool = True) -> list[TorchFile] | None:
     """None when none of them can be reached."""
@@ -40,24 +50,41 @@ def on_pips_pages(platform: Platform, fresh_for: float, *, with_pypi: bool = Tru
     return list(_wheels((link for links in answers for link in links or ()), platform))
 
 
-def pytorch_page(variant: Variant | None, *, nightly: bool) -> str | None:
-    """None when that index is off. The page of no variant lists them all."""
+def channel_of(torch: str) -> Channel:
+    return "nightly/" if ".dev" in torch else ""
+
+
+def pytorch_folder(variant: Variant | None, channel: Channel) -> str | None:
+    """Return the URL that holds a page for each project, or None when that index is off.
+
+    The folder of no variant lists them all.
+    """
     index = settings.torch_index()
-    return index and f"{index}/{'nightly/' * nightly}{f'{variant}/' if variant else ''}torch/"
+    return index and f"{index}/{channel}{f'{variant}/' if variant else ''}"
+
+
+def pytorch_links(page: str, fresh_for: float = 0, *, may_lack: bool = False) -> list[str] | None:
+    """Return the links of a page on PyTorch's index. A mirror of the pages serves their files too."""
+    links = package_pages.answer(page, fresh_for=fresh_for, may_be_a_bucket=may_lack)
+    index = settings.torch_index()
+    if not links or index in (None, settings.PYTORCH_INDEX):
+        return links
+    hosts = re.compile("|".join(re.escape(f"{root}/") for root in (settings.PYTORCH_INDEX, PYTORCH_FILES)))
+    return [f"{index}/{link[host.end() :]}" if (host := hosts.match(link)) else link for link in links]
 
 
 def on_pytorchs_page(
-    variant: Variant | None, platform: Platform, fresh_for: float, *, nightly: bool
+    variant: Variant | None, platform: Platform, fresh_for: float, channel: Channel
 ) -> list[TorchFile] | None:
     """None when that index is off or out of reach."""
-    page = pytorch_page(variant, nightly=nightly)
+    folder = pytorch_folder(variant, channel)
     try:
-        links = package_pages.answer(page, fresh_for=fresh_for) if page else None
+        links = pytorch_links(f"{folder}torch/", fresh_for) if folder else None
     except Forbidden:
         # Its bucket says 403 of a page that it lacks. That is believed only while it serves another.
-        if not nightly and variant and table.builds(variant=variant):
+        if not channel and variant and table.builds(variant=variant):
             raise
-        return on_pytorchs_page(CPU, platform, 0, nightly=False) and []
+        return on_pytorchs_page(CPU, platform, 0, "") and []
     return None if links is None else list(_wheels(links, platform))
 
 

@@ -272,9 +272,9 @@ def test_wheels_and_conda_packages_are_not_taken_for_each_other(site, visit, sho
         (
             "2.11.0",
             "2.11.0+cu128",
-            '"torch==2.11.0" --extra-index-url https://download.pytorch.org/whl/cu128',
+            '"torch==2.11.0" -f https://download.pytorch.org/whl/cu128/torch/',
         ),
-        ("2.11.0.dev20260105+cu128", "2.11.0.dev20260105+cu128", "/whl/nightly/cu128"),
+        ("2.11.0.dev20260105+cu128", "2.11.0.dev20260105+cu128", "/whl/nightly/cu128/triton/"),
         ("2.11.0a0+abc123.nv26.02", "2.11.0a0+abc123.nv26.02", None),
     ],
 )

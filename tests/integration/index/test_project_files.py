@@ -7,15 +7,14 @@ import json
 import subprocess
 import sys
 from types import SimpleNamespace
-from urllib.parse import quote
 
 import pytest
 import yaml
 
 from support import artifacts as tiny
 from support.pages import paste, pick
-from support.servers import served
 from support.tools import conda_tool
+from support.torch_index import like_pytorchs, link, publish_companions, publish_nightly
 from support.users import PYTHON, User, plain_index
 from torchkiln import settings
 from torchkiln.store import mirrors
@@ -23,13 +22,15 @@ from torchkiln.toolchain import tools
 
 # PyPI serves torch 2.11 for cu130, and a newer release tempts on every index.
 VARIANTS = ("cpu", "cu128", "cu130")
+NIGHTLY = "2.17.0.dev20261220"
 
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     folder = tmp_path_factory.mktemp("world")
-    needs = ["Requires-Dist: helper"]
+    needs = [f"Requires-Dist: {name}" for name in ("helper", "certifi", "torchaudio")]
     wheels = [tiny.wheel(folder, variant, "2.11.0", headers=needs) for variant in VARIANTS]
+    wheels += [tiny.wheel(folder, "cu132", NIGHTLY, headers=needs)]
     wheels += [
         tiny.wheel(folder, "cu128", "2.11.0", name="zed", python=python) for python in (PYTHON, "3.15")
     ]
@@ -40,16 +41,17 @@ def world(tmp_path_factory):
         folder / "pypi",
         *(tiny.torch_wheel(folder, f"{one}+cu130", label_in_metadata=False) for one in ("2.11.0", "2.12.0")),
         tiny.write_wheel(folder, "helper", "1", {"helper.py": ""}),
+        tiny.write_wheel(folder, "certifi", "2026.10.18", {"certifi.py": "YEAR = 2026"}),
+        tiny.write_wheel(folder, "triton", "3.9.0", {"triton.py": "NIGHTLY = False"}),
         tiny.write_wheel(folder, "tiny", "9.0", {"tiny.py": "LABEL = 'stranger'"}),
     )
     for variant in VARIANTS:
-        files = [
-            tiny.torch_wheel(folder / "whl" / variant, f"{one}+{variant}") for one in ("2.11.0", "2.12.0")
-        ]
-        (folder / f"whl/{variant}/torch").mkdir()
-        links = (f'<a href="/whl/{variant}/{quote(file.name)}">{file.name}</a><br/>' for file in files)
-        (folder / f"whl/{variant}/torch/index.html").write_text("\n".join(links))
-    with served(folder) as url:
+        for version in ("2.11.0", "2.12.0"):
+            link(tiny.torch_wheel(folder / "whl" / variant, f"{version}+{variant}"))
+    publish_companions(folder / "pypi", folder / "whl")
+    publish_nightly(folder / "whl", f"{NIGHTLY}+cu132")
+    with like_pytorchs(folder) as server:
+        url = server.url
         yield SimpleNamespace(url=url, page=f"{url}/dist/", pypi=f"{url}/pypi", dist=folder / "dist")
 
 
@@ -70,26 +72,44 @@ def save(world, visit, tmp_path):
     return save
 
 
+REPORT = """import certifi, tiny, torch, torchaudio
+print(torch.__version__, tiny.LABEL, torchaudio.__version__, certifi.YEAR)"""
+
+
 def installed(user):
-    return user.has("torch.__version__"), user.has()
+    return user.run(user.python, "-c", REPORT).stdout.split()
 
 
-@pytest.mark.parametrize(("variant", "before"), [("cu128", "cu130"), ("cu130", "cpu")])
-def test_requirements_txt_brings_the_variant_and_replaces_another(world, save, tmp_path, variant, before):
-    file = save("requirements.txt", f"2.11.0+{variant}", "requirements.txt")
-    for installer in ("pip", "uv"):
-        user = User(tmp_path / installer, world.pypi, f"2.11.0+{before}", labelled=before != "cu130")
-        done = user.install(installer, "-r", file)
-        assert installed(user) == (f"2.11.0+{variant}", f"{variant}.torch2.11"), done.stderr
+def wanted(torch):
+    """PyTorch's index has an old certifi, and PyPI's newest torchaudio is for cu132."""
+    version, variant = torch.split("+")
+    label, audio = (NIGHTLY, "2.11.1") if version == NIGHTLY else ("2.11", "2.11.0")
+    return [torch, f"{variant}.torch{label}", f"{audio}+{variant}", "2026"]
 
 
 @pytest.mark.parametrize(
-    ("variant", "package", "place"),
-    [("cu128", "All", "server"), ("cu130", "tiny", "server"), ("cpu", "tiny", "disk")],
+    ("torch", "before"), [("2.11.0+cu128", "cu130"), ("2.11.0+cu130", "cpu"), (f"{NIGHTLY}+cu132", "cpu")]
 )
-def test_uv_locks_and_installs_the_variant(world, save, tmp_path, variant, package, place):
+def test_requirements_txt_brings_the_variant_and_replaces_another(world, save, tmp_path, torch, before):
+    file = save("requirements.txt", torch, "requirements.txt")
+    for installer in ("pip", "uv"):
+        user = User(tmp_path / installer, world.pypi, f"2.11.0+{before}", labelled=before != "cu130")
+        done = user.install(installer, "-r", file)
+        assert installed(user) == wanted(torch), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("torch", "package", "place"),
+    [
+        ("2.11.0+cu128", "All", "server"),
+        ("2.11.0+cu130", "tiny", "server"),
+        ("2.11.0+cpu", "tiny", "disk"),
+        (f"{NIGHTLY}+cu132", "tiny", "server"),
+    ],
+)
+def test_uv_locks_and_installs_the_variant(world, save, tmp_path, torch, package, place):
     page = (world.dist / "index.html").as_uri() if place == "disk" else world.page
-    file = save("pyproject.toml", f"2.11.0+{variant}", package, "pyproject.toml", page=page)
+    file = save("pyproject.toml", torch, package, "pyproject.toml", page=page)
     user = User(tmp_path / "user", world.pypi, with_pip=False)
     # uv must read the project's settings, and not this machine's.
     (tmp_path / "uv").mkdir()
@@ -97,7 +117,7 @@ def test_uv_locks_and_installs_the_variant(world, save, tmp_path, variant, packa
     del user.variables["UV_NO_CONFIG"]
     user.variables |= {"XDG_CONFIG_DIRS": str(tmp_path), "UV_PYTHON_DOWNLOADS": "never"}
     done = user.run(tools.uv(), "sync", "--active", "--python", sys.executable, "--project", file.parent)
-    assert installed(user) == (f"2.11.0+{variant}", f"{variant}.torch2.11"), done.stderr
+    assert installed(user) == wanted(torch), done.stderr
     assert user.has("zed.LABEL") == ("cu128.torch2.11" if package == "All" else None)
     assert file.with_name("uv.lock").read_text().count('[[package]]\nname = "torch"') == 1
 
@@ -120,7 +140,8 @@ def pixi(world, tmp_path_factory):
         # Otherwise pixi asks its maker's site for the PyPI names of conda packages.
         names = f'[workspace]\nconda-pypi-map = {{ conda-forge = "{home}/no-names.json" }}'
         text = manifest.read_text().replace("[workspace]", names)
-        manifest.write_text(f'{text}\n[pypi-options]\nindex-url = "{world.pypi}"\n')
+        before, _, after = text.partition("[pypi-options]")
+        manifest.write_text(f'{before}\n[pypi-options]\nindex-url = "{world.pypi}"\n{after}')
         command = [conda_tool("pixi"), *words]
         done = subprocess.run(command, cwd=manifest.parent, env=variables, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
@@ -130,11 +151,9 @@ def pixi(world, tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_pixi_installs_the_variant_from_wheels(save, pixi, variant):
-    manifest = save("pixi.toml", f"2.11.0+{variant}", "pixi")
-    said = pixi(manifest, "run", "python", "-c", "import tiny, torch; print(torch.__version__, tiny.LABEL)")
-    assert said.split() == [f"2.11.0+{variant}", f"{variant}.torch2.11"]
+@pytest.mark.parametrize("torch", [*(f"2.11.0+{variant}" for variant in VARIANTS), f"{NIGHTLY}+cu132"])
+def test_pixi_installs_the_variant_from_wheels(save, pixi, torch):
+    assert pixi(save("pixi.toml", torch, "pixi"), "run", "python", "-c", REPORT).split() == wanted(torch)
 
 
 @pytest.mark.slow

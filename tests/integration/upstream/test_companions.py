@@ -4,10 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from support.servers import served
-from support.torch_index import publish_companions
-from support.users import User
+from support import artifacts as tiny
+from support.torch_index import like_pytorchs, publish_companions
+from support.users import User, plain_index
+from torchkiln import settings
 from torchkiln.formats import torches
+from torchkiln.index import tree
 from torchkiln.model.platforms import LINUX_64
 from torchkiln.model.variant import Variant
 
@@ -16,8 +18,9 @@ from torchkiln.model.variant import Variant
 def world(tmp_path_factory):
     folder = tmp_path_factory.mktemp("world")
     publish_companions(folder / "pypi", folder / "whl")
-    with served(folder) as url:
-        yield SimpleNamespace(pypi=f"{url}/pypi", pytorch=f"{url}/whl")
+    plain_index(folder / "pypi", tiny.torch_wheel(folder, "2.9.1+cu128", label_in_metadata=False))
+    with like_pytorchs(folder) as server:
+        yield SimpleNamespace(pypi=f"{server.url}/pypi", pytorch=server.index)
 
 
 def builds(user):
@@ -56,3 +59,22 @@ def test_no_other_build_stands_in_while_the_index_is_off(world, tmp_path, monkey
     assert (
         "torchaudio==2.11.0+cu128" in User(tmp_path, world.pypi, "2.11.0+cu128").install("uv", *pins).stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("torch", "installer", "wanted"),
+    [
+        ("2.11.0+cu128", "pip", ["0.26.0+cu128", "2.11.0+cu128"]),
+        ("2.11.0+cu130", "uv", ["0.26.0+cu130", "2.11.0+cu130"]),
+        ("2.9.0+cpu", "pip", ["0.24.0+cpu", "2.9.0+cpu"]),
+        ("2.9.0+cpu", "uv", ["0.24.0+cpu", "2.9.0+cpu"]),
+    ],
+)
+def test_so_does_the_printed_command(world, tmp_path, torch, installer, wanted):
+    version, variant = torch.split("+")
+    needs = ["Requires-Dist: torchvision", "Requires-Dist: torchaudio"]
+    tiny.add(tmp_path / "site", tiny.wheel(tmp_path, variant, version, headers=needs))
+    line = tiny.install_lines(tree.artifacts(tmp_path / "site")[0], str(tmp_path / "site"))[-1]
+    user = User(tmp_path / "user", world.pypi, torch)
+    done = user.type(installer, line.replace(settings.PYTORCH_INDEX, world.pytorch))
+    assert (builds(user), user.kept_torch()) == (wanted, True), done.stderr

@@ -24,9 +24,9 @@ def server(scratch, monkeypatch, pauses):
         "2.17.0+cpu",
         "2.17.0+cu132",
         "2.17.0+cu134",
-        "2.18.0rc1+cpu",
     ):
         publish_torch(ROOT, version)
+    publish_torch(ROOT, "2.17.1+cpu", folder="test/cpu")
     for version in ("2.18.0.dev20261219+cpu", "2.18.0.dev20261220+cpu", "2.18.0.dev20261219+cu134"):
         publish_torch(ROOT, version)
     publish_torch(ROOT, "2.11.0+cpu", "3.14t")
@@ -58,7 +58,8 @@ def matrix(server, capsys):
         ("--torch 2.17 --variant cu132", "2.17.0+cu132"),
         ("--torch 2.11 --variant cu129", "2.11.0+cu129"),
         ("--torch 2.16.1 --variant cpu", "2.16.1+cpu"),
-        ("--torch 2.18.0RC1 --variant cpu", "2.18.0rc1+cpu"),
+        ("--torch 2.17.1RC1 --variant cpu", "2.17.1+cpu"),
+        ("--cell x-torch2.17.1-cpu-py3.11-linux-64-wheel", "2.17.1+cpu"),
         ("--torch Latest", "2.17.0+cu134"),
         ("--torch latest --variant cpu", "2.17.0+cpu"),
         ("--variant cu134", "2.17.0+cu134"),
