@@ -37,6 +37,12 @@ def describe(contents: Contents, neighbours: Sequence[Distribution] = ()) -> Fie
     }
 
 
+def device_total(found: Fields) -> str:
+    """Return a sentence that adds up the device code of all archs, or nothing if there is none."""
+    total = sum(size for name, size in found["parts"].items() if name.startswith(sizes.DEVICE))
+    return f"Device code in all: {report.size(total)}, or {_share(total, found['size'])}." if total else ""
+
+
 def verdict(binary: Fields) -> str:
     """Whether a binary can be deleted, and why."""
     linked, named = (
@@ -104,7 +110,7 @@ def as_page(found: Fields) -> str:
         how=how,
     )
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    page = environment.from_string(template).render(found=found)
+    page = environment.from_string(template).render(found=found, device_total=device_total(found))
     # A file's name need not be valid Unicode.
     return page.encode(errors="backslashreplace").decode()
 

@@ -107,6 +107,8 @@ def _show(fields: Fields, limit: int | None) -> None:
         (name, report.size(size), f"{size / fields['size']:.0%}") for name, size in fields["parts"].items()
     ]
     _table(("content", "size", "share"), parts)
+    if total := inspection.device_total(fields):
+        report.result(total)
     binaries = fields["binaries"]
     for binary in binaries[:limit]:
         _show_binary(binary)

@@ -4,6 +4,7 @@ import pytest
 
 from support.binaries import wheel
 from support.pages import PHONE, overflows
+from torchkiln import report
 
 
 @pytest.fixture
@@ -26,3 +27,12 @@ def test_a_phone_shows_every_column_and_each_part_has_its_share(visit, drawn):
     }
     assert shares["device code sm_80"] == f"{found['parts']['device code sm_80'] / found['size']:.0%}"
     assert shares["Python files"] == "<1%" and shares.keys() == found["parts"].keys()
+
+
+def test_the_device_code_of_all_archs_is_added_up(visit, kiln, drawn, tmp_path):
+    url, found = drawn
+    codes = found["binaries"][0]["device_code"]
+    total = sum(code["bytes"] for code in codes)
+    said = f"Device code in all: {report.size(total)}, or {total / found['size']:.0%}."
+    assert len(codes) == 3 and said in visit(url).inner_text("body")
+    assert said in kiln("inspect", tmp_path / found["file"]).out
