@@ -6,6 +6,7 @@ What this version does not know, it skips and writes back unchanged.
 import dataclasses
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -127,9 +128,12 @@ def current(
         known = by_path.get(path)
         if known and known.yanked != presence.yanked:
             known = replace(known, yanked=presence.yanked)
-        # A row that 0.1.0 wrote has no `build_id`, so its record is read once more.
-        if known and Presence.of(known) == presence and (known.build_id or not known.cell):
+        if known and Presence.of(known) == presence:
             found[path] = known
+            # A row that an earlier release wrote lacks some of the record's summary.
+            if known.cell and not known.source_folder and path + layout.DESCRIPTION in listing:
+                with suppress(BadInput):
+                    found[path] = sidecars.read_artifact(path, presence, read)
             continue
         if path + layout.DESCRIPTION not in listing:
             found[path] = replace(published[path], yanked=presence.yanked)

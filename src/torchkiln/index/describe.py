@@ -1,5 +1,6 @@
 """Read a wheel or conda package once, for all that a tree needs to know about it."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,14 +9,17 @@ from typing import Any
 from torchkiln import formats
 from torchkiln.errors import BadInput
 from torchkiln.formats import pins
-from torchkiln.formats.base import RELABEL, Metadata, renamed
+from torchkiln.formats.base import RELABEL, Metadata, header_values, renamed
 from torchkiln.index import sidecars
 from torchkiln.model import label as labels, layout, table
-from torchkiln.model.artifact import Artifact
+from torchkiln.model.artifact import PLAIN_URL, Artifact
 from torchkiln.model.label import Label
 from torchkiln.model.variant import Variant
 from torchkiln.packages.metadata import read_metadata
 from torchkiln.store.hashing import file_sha256
+
+# The labels of `Project-URL`, the one that is likeliest to lead to the source first.
+_URL_LABELS = ("source", "sourcecode", "repository", "code", "github", "homepage")
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,23 @@ def describe(file: Path, repodata: dict[str, Any] | None = None, stated: Stated 
         stable_abi=label.stable_abi,
         cxx11_abi=said.cxx11_abi,
         requires=metadata.requires,
+        project_url=_project_url(metadata),
         local_file=file,
     ).with_record(metadata.record)
+
+
+def _project_url(metadata: Metadata) -> str:
+    """Return the address that leads to the source. One with a password or a query is passed over."""
+    lines = [
+        *(f"homepage,{url}" for url in header_values(metadata.core_metadata, "Home-page")),
+        *header_values(metadata.core_metadata, "Project-URL"),
+    ]
+    urls = {
+        re.sub(r"[\W_]", "", label.lower()): url.strip()
+        for label, _, url in (line.partition(",") for line in lines)
+        if url.strip() and PLAIN_URL.fullmatch(url.strip())
+    }
+    return next((urls[label] for label in _URL_LABELS if label in urls), "")
 
 
 def _own_label(file: str, text: str, metadata: Metadata) -> tuple[Label | None, labels.ParsedLabel]:

@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 _SCHEMA = 1
 # The fields of `FILE.json`, which also has `label` and `record`.
 _DESCRIBED = (
-    "path sha256 size format name version build_number summary "
+    "path sha256 size format name version build_number summary project_url "
     "requires_python requires metadata_sha256 repodata masked_flags_id cxx11_abi"
 )
 

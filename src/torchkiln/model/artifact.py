@@ -24,11 +24,11 @@ from torchkiln.store.hashing import value_sha256
 
 Origin = Literal["built", "stale", "adopted"]
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+PLAIN_URL = re.compile(r"(?:https?://[\w.:~%/\[\]-]+)?", re.ASCII)  # nothing that HTML or a shell reads
 _IN_MEMORY = {"stored": False}
 _FOLDER_NAMES = re.compile(r"\w[\w.-]* \d+\.\d+", re.ASCII)
 _WHEEL_PATH = re.compile(r"whl/(?:[^-]+-){2,3}(?:\w+(?:\.\w+)*-){2}\w+(?:\.\w+)*\.whl")
 _EXACT_TORCH = re.compile(r"(?:\d+\.\d+[\w.+]*)?", re.ASCII)
-_URL = re.compile(r"(?:https?://[\w.:~%/\[\]-]+)?", re.ASCII)  # nothing that HTML or a shell reads
 _ARCHS = re.compile(r"(?:\d+\.\d[af]?(?:\+PTX)?(?: |$))*", re.ASCII)
 
 
@@ -59,6 +59,7 @@ class Artifact:
     stable_abi: bool = False
     build_number: int = 0
     summary: str = ""
+    project_url: str = ""  # where its metadata says that its source is, or else its home page
     requires_python: str = ""
     requires: tuple[str, ...] = ()
     metadata_sha256: str = ""
@@ -67,6 +68,9 @@ class Artifact:
     cell: str = ""
     recipe: str = ""
     source_sha256: str = ""
+    source_pypi: str = ""  # the sdist that it was built from, as NAME==VERSION
+    source_rev: str = ""  # the git revision that it was built from
+    source_folder: str = ""  # the project's place in its source: "." for the top
     cxx11_abi: bool | None = None
     archs: str = ""  # separated by spaces
     substitutions: tuple[str, ...] = ()
@@ -102,7 +106,8 @@ class Artifact:
             and _FOLDER_NAMES.fullmatch(f"{self.name} {self.torch}")
             and _ARCHS.fullmatch(self.archs)
             and _EXACT_TORCH.fullmatch(self.exact_torch)
-            and _URL.fullmatch(self.url)
+            and PLAIN_URL.fullmatch(self.url)
+            and PLAIN_URL.fullmatch(self.project_url)
             and _is_specifier(self.requires_python)
             and (not self.uploaded or _is_time(self.uploaded))
         ):
@@ -152,12 +157,17 @@ class Artifact:
     def with_record(self, record: BuildRecord | None) -> "Artifact":
         if record is None:
             return self
+        source = record.recipe.get("source")
+        said = {key: str(value) for key, value in source.items()} if isinstance(source, dict) else {}
         return replace(
             self,
             record=record,
             cell=record.cell.id,
             recipe=record.cell.recipe,
             source_sha256=record.source_sha256,
+            source_pypi=f"{said['pypi']}=={said.get('version', record.version)}" if "pypi" in said else "",
+            source_rev=said.get("rev", ""),
+            source_folder=said.get("subdirectory") or ".",
             cxx11_abi=record.cxx11_abi,
             archs=" ".join(filter(_ARCHS.fullmatch, record.archs)),
             substitutions=tuple(map(str, record.substitutions)),

@@ -10,7 +10,9 @@ from support.pages import PHONE, overflows, paste
 from support.servers import served
 from support.users import User
 from torchkiln.index import landing, tree
+from torchkiln.model.archs import ARM_GPUS, GPUS
 from torchkiln.model.records import Substitution
+from torchkiln.model.variant import Variant
 
 
 @pytest.fixture(scope="module")
@@ -23,9 +25,11 @@ def site(tmp_path_factory):
         "cpu": tiny.wheel(folder, "cpu", "2.10.0"),
         "conda": tiny.conda_package(folder, "cu116"),
         "imported": tiny.wheel(folder, "cu121", "2.1.2", name="tiny-ops", version="2.10.1", python="3.8"),
+        "maxwell": tiny.wheel(folder, "cu118", "2.0.1", python="3.11", archs=("5.0",)),
         "failed": tiny.wheel(folder, "cu128", "2.10.0", python="3.12", archs=("9.0", "12.0")),
     }
     tiny.add_tested(dist, *list(files.values())[:4])
+    tiny.add(dist, files["maxwell"])
     tiny.add(dist, files["imported"], results=[tiny.result(files["imported"], "import")])
     tiny.add(dist, files["failed"], results=[tiny.result(files["failed"], outcome="failed")])
     with served(folder) as url:
@@ -55,10 +59,19 @@ FILTERS = {
     "'1.12.1+cu116'": "cu116",
     "2.10.1": "imported",
     "tested": "cu102 cu116 cpu conda",
-    "untested": "imported",
-    "not tested": "imported",
+    "untested": "imported maxwell",
+    "not tested": "imported maxwell",
     "failed": "failed",
-    "H100": "cu116 conda imported failed",
+    "H100": "conda imported failed",
+    "NVIDIA H100": "conda imported failed",
+    "NVIDIA H100 80GB HBM3, tested": "conda",
+    "A40": "cu116 conda imported",
+    "RTX A6000": "cu116 conda imported",
+    "Tesla T4": "cu102 cu116 conda imported",
+    "Tesla V100-SXM2-32GB 1.12": "cu102 cu116",
+    "NVIDIA GeForce RTX 4070 Ti SUPER": "cu116 conda imported",
+    "GTX 750": "maxwell",
+    "gtx750ti": "maxwell",
     "a10": "cu116 conda imported",
     "A100": "",
     "RTX 5090 3.12": "failed",
@@ -85,7 +98,7 @@ def test_a_row_is_in_plain_words_and_the_filter_is_in_the_link(site, visit):
     page = visit(site.url)
     page.fill("#filter", "11.6 1.12 3.7")
     page.reload()
-    assert page.inner_text("#matches") == "1 of 6 files: CUDA 11.6, torch 1.12, Python 3.7"
+    assert page.inner_text("#matches") == "1 of 7 files: CUDA 11.6, torch 1.12, Python 3.7"
     cells = page.locator("tbody tr:visible td").all_inner_texts()
     assert cells[1:4] + cells[6:] == [
         "1.12",
@@ -94,7 +107,18 @@ def test_a_row_is_in_plain_words_and_the_filter_is_in_the_link(site, visit):
         "its kernels' tests passed on Test GPU",
         "compiled against torch 1.12.1+cu102 in place of 1.12.1+cu116",
     ]
-    assert "H100, H200, B200, B300, RTX 50\nwith driver 510.39 or later" in cells[5]
+    assert "compiled for arch 7.0 7.5 8.6+PTX" in cells[5]
+
+
+def test_a_gpu_is_known_by_its_arch_or_is_called_unknown(site, visit):
+    page = visit(site.url)
+    named = {name: arch for arch, names in (GPUS | ARM_GPUS).items() for name in names.split(", ")}
+    for name, arch in {**named, "Quadro RTX 5000": "7.5", "RTX 5000 Ada Generation": "8.9"}.items():
+        page.fill("#filter", name)
+        assert page.inner_text("#matches").endswith(f"{name.upper()} (arch {arch})")
+    for name in ("RTX 5000", "RTX 9090", "Titan X", "NVIDIA Rubin", "A77 cu116", "MI300X"):
+        page.fill("#filter", name)
+        assert page.inner_text("#matches").startswith("Unknown GPU"), name
 
 
 @pytest.mark.parametrize("scripts", [True, False])
@@ -130,14 +154,15 @@ def test_installers_find_nothing_on_the_pages_that_mix_variants(site, tmp_path, 
 def test_thousands_of_files_stay_usable(site, visit, tmp_path):
     many = [
         replace(one, name=f"p{number}", path=one.path.replace("tiny", f"p{number}"))
-        for one in tree.artifacts(site.dist)[1:]
+        for one in tree.artifacts(site.dist)
+        if one.format == "wheel" and one.variant != Variant.parse("cu118")
         for number in range(1000)
     ]
     for name, content in landing.render(many).items():
         (tmp_path / name).write_bytes(content)
     page = visit((tmp_path / "index.html").as_uri())
     page.select_option("[name=package]", "p777")
-    assert '"p777==0.1.0+cpu.torch2.10"' in paste(page, "2.10.0+cpu")[-1]
+    assert '"p777==0.1.0+cpu.torch2.10"' in paste(page, "2.10.0+cpu")[0]
     page.click("footer a")
     page.wait_for_selector("#matches:text-is('5000 files')")
     assert len(listed(page)) == 200

@@ -11,7 +11,7 @@ import jinja2
 
 from torchkiln import report
 from torchkiln.index import shared_results
-from torchkiln.index.landing import facts, offers, picker
+from torchkiln.index.landing import facts, gpu_models, offers, picker
 from torchkiln.model import layout
 from torchkiln.model.artifact import Artifact, SlowestCase, version_order
 from torchkiln.model.versions import numbers, python_range
@@ -48,7 +48,11 @@ def render(artifacts: Sequence[Artifact]) -> dict[str, bytes]:
         "count": len(files),
     }
     cells = _templates().get_template("cells.html")
-    listing = {"files": files, "cells": cache(lambda **shared: cells.make_module(shared))}
+    listing = {
+        "files": files,
+        "cells": cache(lambda **shared: cells.make_module(shared)),
+        "gpu_patterns": gpu_models.PATTERNS,
+    }
     return {
         name: _templates().get_template(name).render(values).encode(errors="replace")
         for name, values in ((layout.TABLE, listing), (layout.PAGE, landing))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from torchkiln import formats
@@ -40,6 +40,16 @@ class GpuGroup:
 
 
 @dataclass(frozen=True)
+class GpuAnswer:
+    """Where a file runs beside its torch. Both pages draw it with `gpus.html`."""
+
+    archs: str  # that it was compiled for
+    running: tuple[GpuGroup, ...]
+    beyond_torch: str  # the GPUs that have code in this file, but none in PyTorch's wheel of torch
+    lacking: str  # those that have no code in this file
+
+
+@dataclass(frozen=True)
 class FileFacts:
     artifact: Artifact
     served: tuple[Artifact, ...]  # once for each torch release and variant
@@ -57,6 +67,12 @@ class FileFacts:
         """Its own comes first."""
         own = self.artifact.variant
         return (own, *(one.variant for one in self.served if one.variant is not own))
+
+    def gpus_beside(self, torches: tuple[str, ...], variant: Variant) -> GpuAnswer:
+        """Count a GPU if any of these releases of torch runs on it."""
+        is_known = formats.of(self.artifact.format).PIP_INSTALLS and self.platform
+        releases = torches if is_known else ()
+        return _gpu_answer(self.artifact.archs, self.gpus, releases, variant, self.platform)
 
 
 def of(artifact: Artifact, tested: Artifact) -> FileFacts:
@@ -90,14 +106,20 @@ def gpu_names(archs: Iterable[str]) -> str:
 
 
 @cache
-def beyond_torch(groups: tuple[GpuGroup, ...], torch: str, variant: Variant, platform: Platform) -> str:
-    """The GPUs that run an extension, though PyTorch's wheel of that torch has no code for them."""
-    upstream = table.find(torch, variant, platform=platform)
-    if upstream is None:
-        return ""
-    code = gpu_support.from_archs(upstream.archs)
-    running = sorted((arch for group in groups if group.runs for arch in group.archs), key=numbers)
-    return gpu_names(arch for arch in running if not gpu_support.best(code, arch, variant.version))
+def _gpu_answer(
+    archs: str, groups: tuple[GpuGroup, ...], torches: tuple[str, ...], variant: Variant, platform: Platform
+) -> GpuAnswer:
+    builds = filter(None, (table.find(torch, variant, platform=platform) for torch in torches))
+    code = gpu_support.from_archs(arch for build in builds for arch in build.archs)
+    fitting = sorted((arch for group in groups if group.runs for arch in group.archs), key=numbers)
+    beyond = [arch for arch in fitting if code and not gpu_support.best(code, arch, variant.version)]
+    running = (
+        replace(group, archs=kept)
+        for group in groups
+        if group.runs and (kept := tuple(arch for arch in group.archs if arch not in beyond))
+    )
+    lacking = (arch for group in groups if not group.runs for arch in group.archs)
+    return GpuAnswer(archs if groups else "", tuple(running), gpu_names(beyond), gpu_names(lacking))
 
 
 def _torches(served: tuple[Artifact, ...]) -> tuple[str, ...]:

@@ -6,10 +6,10 @@ from typing import Any, Generic, TypeVar
 
 from torchkiln.formats import instructions, project_files
 from torchkiln.formats.instructions import InstallPlan, Step
-from torchkiln.index.landing import facts, offers
-from torchkiln.index.landing.facts import GpuGroup
+from torchkiln.index.landing import facts, from_source, offers
+from torchkiln.index.landing.facts import GpuAnswer
 from torchkiln.index.landing.offers import Offer
-from torchkiln.model import table
+from torchkiln.model.codec import to_json
 from torchkiln.model.variant import Variant
 from torchkiln.model.versions import numbers
 
@@ -29,9 +29,7 @@ class FactSheet:
     pythons: tuple[str, ...]
     machine: str
     variant: Variant
-    archs: str
-    gpus: tuple[GpuGroup, ...]
-    beyond_torch: str
+    gpus: GpuAnswer
     tests: str
     state: str
     notes: tuple[str, ...]
@@ -50,11 +48,7 @@ def sheet(offer: Offer) -> FactSheet:
         pythons=plan.pythons,
         machine=plan.platform.machine,
         variant=plan.variant,
-        archs=file.artifact.archs,
-        gpus=file.gpus,
-        beyond_torch=facts.beyond_torch(file.gpus, plan.torch, plan.variant, plan.platform)
-        if plan.pip_installs
-        else "",
+        gpus=file.gpus_beside((plan.torch,), plan.variant),
         tests=file.tests,
         state=file.state,
         notes=file.notes,
@@ -64,7 +58,9 @@ def sheet(offer: Offer) -> FactSheet:
 
 
 def tools(plan: InstallPlan, root: str, with_files: bool = True) -> Tools:
-    commands = ("pip" if plan.pip_installs else "conda", tuple(instructions.install_steps(plan, root)))
+    """Return the steps for each tool. The one that every reader needs comes first."""
+    steps = sorted(instructions.install_steps(plan, root), key=lambda step: step.optional)
+    commands = ("pip" if plan.pip_installs else "conda", tuple(steps))
     files = project_files.by_tool(plan, root) if with_files else {}
     return (commands, *((tool, (step,)) for tool, step in files.items()))
 
@@ -102,7 +98,7 @@ def data(offered: Sequence[Offer], draw: Callable[[FactSheet], str]) -> dict[str
         "steps": [{tool: list(map(vars, steps)) for tool, steps in text} for text in texts],
         "sheets": list(map(draw, sheets)),
         "summaries": summaries,
-        "upstream": _upstream(),
+        "sources": to_json(from_source.by_package(offer.artifact for offer in offered)),
     }
 
 
@@ -116,15 +112,3 @@ def _blank(steps: Tools, plan: InstallPlan) -> Tools:
         (tool, tuple(Step(blank(step.purpose), blank(step.command), step.optional) for step in listed))
         for tool, listed in steps
     )
-
-
-def _upstream() -> dict[str, dict[str, Any]]:
-    """For each torch release, the variant that PyPI serves, and those that torchkiln can build for."""
-    releases: dict[str, dict[str, Any]] = {}
-    for build in table.every_build():
-        release = releases.setdefault(build.release, {"wheel": [], "conda": []})
-        if str(build.variant) not in release[build.format]:
-            release[build.format].append(str(build.variant))
-        if build.on_pypi:
-            release["pypi"] = str(build.variant)
-    return releases

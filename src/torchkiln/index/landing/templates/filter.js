@@ -4,6 +4,7 @@ const PAGE = 200;
 const files = [...document.querySelectorAll("tbody tr")].map((row) => ({ row, ...row.dataset }));
 const among = (words, word) => words.split(" ").includes(word);
 const textOf = (file, cell) => file.row.cells[cell].firstChild?.textContent.toLowerCase() ?? "";
+const isName = (word) => files.some((file) => file.name === word);
 let limit = PAGE;
 
 function servesTorch(file, torch) {
@@ -21,12 +22,10 @@ const TERMS = {
   arch: (arch) => [`GPU arch ${arch}`, (file) => among(file.arch, arch)],
   state: (state) => [state, (file) => file.state === state],
   name: (name) => [name, (file) => file.name === name],
-  gpu: (gpu) => {
-    const named = new RegExp(String.raw`\b${gpu}\b`);
-    return [`runs on ${gpu.toUpperCase()}`, (file) => [...file.row.cells[5].children].some((group) => named.test(group.firstChild.data.toLowerCase()))];
-  },
+  gpu: (name, arch) => [`${name.toUpperCase()} (arch ${arch})`, (file) => among(file.arch, arch)],
   text: (text) => [`"${text}"`, (file) => [0, 6, 7].some((cell) => textOf(file, cell).includes(text))],
 };
+const UNKNOWN_GPU = ["", () => false];
 const firstThatMatches = (terms) => terms.find(([, test]) => files.some(test)) ?? terms[0];
 const SPELLINGS = [
   [/^\+?cu(?:da)?(\d\d)\.?(\d?)$/, (major, minor) => [TERMS.variant(`cu${major}${minor}`)]],
@@ -36,8 +35,7 @@ const SPELLINGS = [
   [/^(?:py)?torch(\d+\.\d+(?:\.\d+)?)$/, (torch) => [TERMS.torch(torch)]],
   [/^(?:sm|compute)_?(\d+)(\d)$/, (major, minor) => [TERMS.arch(`${major}.${minor}`)]],
   [/^(tested|untested|failed)$/, (state) => [TERMS.state(state)]],
-  [/^([rg]tx)(\d\d)\d*$/, (brand, series) => [TERMS.gpu(`${brand} ${series}`)]],
-  [/^([abhklmptv]\d{1,3})$/, (gpu) => [TERMS.gpu(gpu)]],
+  [/^(?:nvidia|tesla|geforce|quadro|titan|jetson|[rg]tx\w*|(?:g?[abhklmptv]|mx|mi)\d+[a-z]?)$/, () => [UNKNOWN_GPU]],
   [/^(1\d)\.(\d)$/, (major, minor) => [firstThatMatches([TERMS.variant(`cu${major}${minor}`), TERMS.version(`${major}.${minor}`)])]],
   [/^(3\.\d+)$/, (number) => [firstThatMatches([TERMS.python(number), TERMS.version(number)])]],
   [/^([5-9]\.\d)$/, (number) => [firstThatMatches([TERMS.arch(number), TERMS.version(number)])]],
@@ -48,10 +46,10 @@ const SPELLINGS = [
 
 function termsOf(word) {
   const name = word.replaceAll("_", "-");
-  if (files.some((file) => file.name === name)) return [TERMS.name(name)];
-  for (const [spelling, read] of SPELLINGS) {
+  if (isName(name)) return [TERMS.name(name)];
+  for (const [spelling, meaning] of SPELLINGS) {
     const match = word.match(spelling);
-    if (match) return read(...match.slice(1));
+    if (match) return meaning(...match.slice(1));
   }
   return [firstThatMatches([TERMS.text(word), TERMS.text(word.replaceAll("-", "_"))])];
 }
@@ -62,10 +60,18 @@ function addLink(file) {
   cell.replaceChildren(Object.assign(document.createElement("a"), { href: cell.dataset.link, textContent: cell.firstChild.data }));
 }
 
+function read(typed) {
+  let text = typed.normalize("NFKC").toLowerCase().replace(/[\s'",]+/g, " ")
+    .replace(/\b((?:py)?torch|python|cuda)[ =]+(?=\d)/g, "$1").replace(/\bnot tested\b/g, "untested");
+  const gpus = [];
+  for (const [arch, pattern] of Object.entries(GPUS)) {
+    text = text.replace(new RegExp(pattern, "g"), (name) => (isName(name) ? name : (gpus.push(TERMS.gpu(name, arch)), "")));
+  }
+  return [...text.split(" ").filter(Boolean).flatMap(termsOf), ...gpus];
+}
+
 function apply() {
-  const text = filter.value.normalize("NFKC").toLowerCase().replace(/['",]/g, " ")
-    .replace(/\b((?:py)?torch|python|cuda|[rg]tx)[\s=]+(?=\d)/g, "$1").replace(/\bnot tested\b/g, "untested");
-  const terms = text.split(/\s+/).filter(Boolean).flatMap(termsOf);
+  const terms = read(filter.value);
   const found = files.filter((file) => terms.every(([, test]) => test(file)));
   const shown = new Set(found.slice(0, limit));
   for (const file of files) file.row.classList.toggle("shown", shown.has(file));
@@ -73,6 +79,7 @@ function apply() {
   const meaning = terms.map(([name]) => name).join(", ");
   const count = `${files.length} file${files.length === 1 ? "" : "s"}`;
   matches.textContent = !terms.length ? count : found.length ? `${found.length} of ${count}: ${meaning}` : `No match for ${meaning}`;
+  if (terms.includes(UNKNOWN_GPU)) matches.textContent = "Unknown GPU. Type its arch, such as sm_86: nvidia-smi --query-gpu=compute_cap --format=csv prints it.";
   document.querySelector("table").hidden = !found.length;
   more.hidden = found.length <= limit;
   more.textContent = `Show the other ${found.length - limit}`;

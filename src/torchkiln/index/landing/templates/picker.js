@@ -8,6 +8,8 @@ const TOOLS = {
   pixi: "pixi", conda: "conda", "pixi-conda": "pixi (conda)",
 };
 const TITLES = { package: "Package", torch: "torch", variant: "Variant", with: "Install with", platform: "Platform", python: "Python" };
+const VERSION = String.raw`[1-9]\.\d+(?:\.\d+)?(?:(?:a|b|rc)\d+)?(?:\.dev\d+)?`;
+const LOCAL = String.raw`[a-z0-9]+(?:\.[a-z0-9]+)*`;
 const MOST_BUTTONS = 28;
 const narrow = matchMedia("(max-width: 40rem)");
 const unique = (values) => [...new Set(values)].filter(Boolean).sort(byNumber);
@@ -15,13 +17,15 @@ const packages = unique(data.offers.map((offer) => offer.package)).sort((a, b) =
 // A link may come from anybody, and some of these values end up in commands.
 const VALID = {
   package: (value) => packages.includes(value),
-  torch: (value) => new RegExp(`^(${VERSION}|${OTHER})$`).test(value),
+  torch: (value) => new RegExp(`^(${VERSION}(\\+${LOCAL})?|${OTHER})$`).test(value),
   variant: (value) => new RegExp(`^(${VARIANT}|${OTHER})$`).test(value),
   with: (value) => Object.hasOwn(TOOLS, value),
   platform: (value) => /^\w+$/.test(value),
   python: (value) => /^3\.\d+t?$/.test(value),
 };
 let choice = {};
+// The reader's own choice of tool, which a pasted version overrides only while it stands in the box.
+let pickedTool;
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -157,9 +161,9 @@ function built(offer, wanted) {
     absent.length && element("p", { className: "caution" }, `No wheel for it: ${absent.join(", ")}.`),
     isForOtherTorch(wanted.with) && element("p", { className: "caution" },
       `This is for ${isConda(wanted.with) ? "conda-forge's pytorch" : "PyTorch's own torch"}, and not for the one that you pasted.`),
+    ...main,
     first.length && element("details", { className: "first", open: !narrow.matches && !pasted.value },
       element("summary", {}, isConda(wanted.with) ? "Starting without pytorch? Do this instead" : "Starting without torch? Do this first"), ...first),
-    ...main,
     ...offer.parts.map((part) => {
       // The server drew and escaped these.
       const sheet = element("div", { className: "sheet", innerHTML: data.sheets[part[2]] });
@@ -191,24 +195,19 @@ function whatIsBuilt(wanted) {
 }
 
 function buildIt(wanted) {
-  const format = isConda(wanted.with) ? "conda" : "wheel";
-  const vague = (value) => !value || value === OTHER;
-  const known = !vague(wanted.torch) && isRelease(wanted.torch) && data.upstream[releaseOf(wanted.torch)]?.[format];
-  const canBuild = vague(wanted.torch) || (known && (vague(wanted.variant) ? known.length : known.includes(wanted.variant)));
-  const options = `--torch ${vague(wanted.torch) ? "RELEASE" : releaseOf(wanted.torch)} --variant ${vague(wanted.variant) ? "VARIANT" : wanted.variant}`;
-  const asConda = format === "conda" ? ` --format conda${wanted.python ? ` --python ${wanted.python}` : ""}` : "";
-  return [
-    element("p", { className: "next" }, "You can build it yourself, in a copy of its source."),
-    canBuild && step("With torchkiln, which needs no CUDA toolkit (--python 3.N picks the Python)", `torchkiln build . ${options}${asConda}`),
-    step(`${canBuild ? "Or against" : "Against"} the installed torch, with your own compiler and GPU toolkit`, "pip install --no-build-isolation --no-deps ."),
-  ];
+  const names = wanted.package === ALL ? packages.slice(0, -1) : [wanted.package];
+  return names.map((name) => data.sources[name]).flatMap((source) => [
+    element("p", { className: "next" }, source.where),
+    !/rocm|xpu/.test(wanted.variant) && step("With torchkiln, which fetches the compilers", source.torchkiln),
+    step("With your own compiler and GPU toolkit", source.pip),
+  ]);
 }
 
 function respond(wanted) {
   const unlisted = wanted.torch === OTHER || wanted.variant === OTHER;
   const name = wanted.package === ALL ? "These packages are" : `${wanted.package} is`;
   if (unlisted) {
-    const advice = "A build for another torch would replace yours. Paste your torch's version above to complete the command.";
+    const advice = "A build for another torch would replace yours.";
     return [element("h2", {}, `${name} not built for your torch`), element("p", {}, advice), ...buildIt(wanted)];
   }
   // A build for exactly this version comes before one for its release, and that before one for any later release.
@@ -226,22 +225,29 @@ function respond(wanted) {
 
 // What was pasted
 
+// Gives {torch, variant, origin}, as far as the text says. The whole text must be a version, or this gives null.
+function readTorch(text) {
+  const plain = text.normalize("NFKC").toLowerCase().replace(/[\s,'"\u2018-\u201d]+/g, " ").replace(/ ?\+ ?/, "+").trim();
+  const match = plain.match(new RegExp(String.raw`^(?:(?:py)?torch[ =]*)?v?(${VERSION})(\.post\d{3})?(?:([+ ])(.+))?$`));
+  if (!match) return null;
+  const [, torch, post, mark, rest = ""] = match;
+  // Only conda-forge's builds end like .post303, and only wheels have a label.
+  const origin = mark === "+" ? "wheel" : post && "conda";
+  const variant = rest.replace(/^cu(?:da)? ?(9|1\d)\.?(\d)(\.with\.pypi\.cudnn)?$/, "cu$1$2").replace(/^rocm ?(\d+\.\d+)(\.[\w.]+)?$/, "rocm$1");
+  if (VALID.variant(variant) && !/^(cu1\d|other)$/.test(variant)) return { torch, variant, origin };
+  // A bare 3.12 is a Python.
+  if (!mark) return torch < "3" ? { torch, origin } : null;
+  // A private build. pip drops the leading zeros of a number, so NVIDIA's nv26.02 is nv26.2.
+  const own = `${torch}${mark}${rest.replace(/(^|\.)0+(\d+)(?=\.|$)/g, "$1$2")}`;
+  return VALID.torch(own) ? { torch: own, origin } : null;
+}
+
 function explain(found) {
-  if (!found) return ["That holds no version of torch. One looks like 2.11.0+cu130."];
-  const torch = `torch ${found.torch}${isRelease(found.torch) ? "" : " (not a release)"}`;
-  if (found.assumed) {
-    const conda = element("button", { type: "button", className: "link" }, "Mine is from conda");
-    conda.addEventListener("click", () => {
-      choice.with = "conda";
-      takePasted();
-      pasted.focus();
-    });
-    return [`Taken as PyPI's ${torch}, which is for ${variantName(found.variant)}. `, conda];
-  }
-  if (found.variant) return [`That is ${torch} for ${variantName(found.variant)}${found.origin === "conda" ? ", from conda" : ""}.`];
-  if (!isRelease(found.torch)) return [`That is ${torch}.`];
-  const command = isConda(choice.with) ? "conda list" : 'python -c "import torch; print(torch.__version__, torch.version.cuda)"';
-  return [`That is ${torch}. Choose its variant, or paste the output of `, element("code", {}, command)];
+  if (!found) return ["This page does not understand that. Paste only the version, such as 2.11.0+cu130, or choose below."];
+  if (found.variant) return [`That is ${describe(found)}${found.origin === "conda" ? ", from conda" : ""}.`];
+  if (!isRelease(found.torch)) return [`That is torch ${found.torch}, which is not a release.`];
+  const tool = found.origin ? "" : " If it came from conda-forge, also choose conda.";
+  return [`That is torch ${found.torch}. Choose its variant, which `, element("code", {}, "torch.version.cuda"), ` tells.${tool}`];
 }
 
 // Wheels are for PyTorch's own builds, and conda packages for conda-forge's.
@@ -251,12 +257,9 @@ function isForOtherTorch(tool) {
 
 function takePasted() {
   const found = readTorch(pasted.value);
-  if (found) choice.with = withDefaults().with;
-  if (isForOtherTorch(choice.with)) choice.with = isConda(choice.with) ? "pip" : "conda";
-  if (found && !found.variant && !isConda(choice.with) && isRelease(found.torch)) {
-    found.assumed = found.variant = data.upstream[releaseOf(found.torch)]?.pypi;
-  }
-  Object.assign(choice, { torch: found?.torch, variant: found?.variant, python: found?.python });
+  Object.assign(choice, { torch: found?.torch, variant: found?.variant, with: pickedTool });
+  const tool = withDefaults().with;
+  if (isForOtherTorch(tool)) choice.with = isConda(tool) ? "pip" : "conda";
   pasted.value.trim() ? reading.replaceChildren(...explain(found)) : forgetPasted();
   save();
 }
@@ -289,6 +292,7 @@ function save() {
 function load() {
   const entries = [...new URLSearchParams(location.hash.slice(1))];
   choice = Object.fromEntries(entries.filter(([key, value]) => Object.hasOwn(VALID, key) && VALID[key](value)));
+  pickedTool = choice.with;
   forgetPasted();
   draw();
 }
@@ -296,9 +300,8 @@ function load() {
 rows.addEventListener("change", ({ target: { name, value } }) => {
   if (name === "torch" || name === "variant") forgetPasted();
   choice[name] = value;
-  // What a bare version means depends on the tool.
-  const bare = name === "with" && readTorch(pasted.value);
-  bare && !bare.origin ? takePasted() : save();
+  if (name === "with") pickedTool = value;
+  save();
 });
 pasted.addEventListener("input", takePasted);
 form.addEventListener("submit", (event) => event.preventDefault());
