@@ -11,6 +11,7 @@ from torchkiln.build.backends import cross, hard_coded, observed, pep517, worksp
 from torchkiln.build.backends.progress import Progress
 from torchkiln.build.job import BuildOutput, Job
 from torchkiln.build.sources import stage
+from torchkiln.host import conda_prefix
 from torchkiln.toolchain import environments, layers, nvidia_wheels, torch
 from torchkiln.toolchain.activation import INSTALL_HOOKS, Environment, link_all
 from torchkiln.toolchain.conda_requires import CondaRequirements
@@ -86,6 +87,11 @@ def backend_for(
     """Make a Python that sees the project's build requirements, then the `site_packages` that hold torch."""
     interpreter, layout = toolchain.tools.python, environment.config.layout
     folder = Path(environment.config.work, "environment")
+    if prefix := _conda_prefix(torch.fetch(toolchain.torch).site_packages):
+        # conda's pytorch finds its libraries by that Python's RPATH, and its headers by that Python's prefix.
+        interpreter = layers.Python(interpreter.version, prefix, ())
+        searched = f"{environment.variables['CMAKE_PREFIX_PATH']}:{prefix}"
+        environment = environment.setting({"CMAKE_PREFIX_PATH": searched})
 
     def backend_with(requirements: list[str]) -> pep517.Backend:
         requires = environments.requirements_layer(
@@ -99,6 +105,8 @@ def backend_for(
             home.extend(layout.cuda_home, sorted(libraries.site_packages.glob("nvidia/*")))
         shutil.rmtree(folder, ignore_errors=True)
         python = layers.new_environment(interpreter, folder, [requires.site_packages, *site_packages])
+        if prefix:  # from Python 3.14, sysconfig gives the virtual environment for the prefix
+            (folder / "include").symlink_to(prefix / "include")
         (interpreter.site_packages(folder) / "torchkiln-overrides.pth").write_text(
             f"import sys; sys.path.append({str(layout.code)!a}); {INSTALL_HOOKS}\n"
         )
@@ -119,18 +127,29 @@ def backend_for(
     return backend_with([*declared, *further]) if further else backend
 
 
+def _conda_prefix(site_packages: Path) -> Path | None:
+    """Return the conda environment whose pytorch package lies in this folder, if it is one's."""
+    prefix = site_packages.parent.parent.parent
+    return prefix if "pytorch" in conda_prefix.packages(prefix) else None
+
+
 def _link_torch(folder: Path, site_packages: Path, *, hide_cuda: bool) -> None:
     """Show torch at a fixed place, so that its paths are the same in every build.
 
     With `hide_cuda`, CMake finds a CUDA build of torch as it would the CPU build.
     """
-    package = site_packages / "torch"
-    if not hide_cuda:
+    package, prefix = site_packages / "torch", _conda_prefix(site_packages)
+    # conda-forge moves torch's headers into the prefix, where no relative path leads from here.
+    moved = list(prefix.glob("include/*")) if prefix and (prefix / "include/ATen").is_dir() else []
+    if not (hide_cuda or moved):
         folder.symlink_to(site_packages)
         return
-    link_all(folder, (path for path in site_packages.iterdir() if path != package))
-    link_all(folder / "torch", (path for path in package.iterdir() if path.name != "share"))
-    shutil.copytree(package / "share/cmake", folder / "torch/share/cmake")
-    for script in folder.glob("torch/share/cmake/*/*.cmake"):
-        text = script.read_text(encoding="utf-8")
-        script.write_text(_CUDA_TARGET.sub("", _CUDA_BLOCK.sub("if(0)", text)), encoding="utf-8")
+    if moved:
+        link_all(folder / "torch/include", [*package.glob("include/*"), *moved])
+    if hide_cuda:
+        shutil.copytree(package / "share/cmake", folder / "torch/share/cmake")
+        for script in folder.glob("torch/share/cmake/*/*.cmake"):
+            text = script.read_text(encoding="utf-8")
+            script.write_text(_CUDA_TARGET.sub("", _CUDA_BLOCK.sub("if(0)", text)), encoding="utf-8")
+    for real, shown in ((site_packages, folder), (package, folder / "torch")):
+        link_all(shown, (path for path in real.iterdir() if not (shown / path.name).exists()))
