@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from torchkiln.binary.device import DeviceCode
 from torchkiln.model.archs import GPUS, oldest_driver
-from torchkiln.model.gpu_support import capability
+from torchkiln.model.gpu_support import READS_ZSTD, capability
 from torchkiln.model.versions import numbers
 from torchkiln.packages.contents import File
 
@@ -45,7 +45,8 @@ def support(files: Sequence[File], gpu: str, whole: Sequence[File] | None = None
     if not chosen:
         return Support(gpu, GPUS.get(gpu, ""), None)
     main = max(chosen, key=lambda code: code.bytes)
-    by = (main.arch, main.kind == "ptx", cuda_needed(main), driver_needed(main))
+    strictest = max([main, *chosen], key=lambda code: numbers(cuda_needed(code) or "0"))
+    by = (main.arch, main.kind == "ptx", cuda_needed(strictest), driver_needed(strictest))
     return Support(gpu, GPUS.get(gpu, ""), *by, partial=2 * served < sources)
 
 
@@ -61,7 +62,9 @@ def has_future_ptx(codes: Iterable[DeviceCode]) -> bool:
 def cuda_needed(code: DeviceCode) -> str | None:
     """The CUDA that a driver must support."""
     compiler = code.isa if code.kind == "ptx" else next(reversed(code.compilers), None)
-    return "{}.{}".format(*code.target.cuda_needed(numbers(compiler))) if compiler else None
+    if not compiler:
+        return None
+    return "{}.{}".format(*max(code.target.cuda_needed(numbers(compiler)), READS_ZSTD if code.zstd else ()))
 
 
 def driver_needed(code: DeviceCode) -> str | None:
@@ -94,5 +97,6 @@ def _merged(codes: Iterable[DeviceCode]) -> list[DeviceCode]:
     for code in codes:
         earlier = merged.get(code.arch)
         images, size = (earlier.images, earlier.bytes) if earlier else (0, 0)
-        merged[code.arch] = replace(code, images=images + code.images, bytes=size + code.bytes)
+        zstd = code.zstd or bool(earlier and earlier.zstd)
+        merged[code.arch] = replace(code, images=images + code.images, bytes=size + code.bytes, zstd=zstd)
     return list(merged.values())

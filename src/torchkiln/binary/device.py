@@ -32,6 +32,7 @@ class DeviceCode:
     has_code: bool = True  # False for the empty images that nvcc makes of a source with no kernel
     isa: str | None = None  # for PTX, the first CUDA release that reads all of it
     deflated: int = 0  # an estimate of `bytes` inside a zip
+    zstd: bool = False  # some of it is compressed in a way that old drivers cannot read
 
     @property
     def arch(self) -> str:
@@ -55,6 +56,7 @@ class _Tally:
     sampled: int = 0
     deflated: int = 0
     next_sample: int = 0
+    zstd: bool = False
 
 
 def find(view: View, sections: Sequence[Section] = ()) -> tuple[DeviceCode, ...]:
@@ -70,6 +72,7 @@ def find(view: View, sections: Sequence[Section] = ()) -> tuple[DeviceCode, ...]
             tally.has_code,
             max(tally.isas, key=numbers, default=None),
             min(tally.size, tally.size * tally.deflated // max(tally.sampled, 1)),
+            tally.zstd,
         )
         for (kind, target), tally in scan.tallies.items()
     )
@@ -135,6 +138,7 @@ class _Scan:
             if entry.kind is None:
                 continue
             tally = self._count(entry.kind, entry.target, entry.offset, entry.size)
+            tally.zstd |= entry.is_zstd
             if entry.isa:
                 tally.isas.add(entry.isa)
                 tally.compilers.add(entry.isa)

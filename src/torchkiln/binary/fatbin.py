@@ -29,6 +29,10 @@ class FatbinEntry:
     unpacked: int
     flags: int
 
+    @property
+    def is_zstd(self) -> bool:
+        return bool(self.flags & _ZSTD)
+
 
 def entries(view: View, offset: int) -> tuple[list[FatbinEntry], int]:
     """The entries of the fatbin at `offset`, and where it ends."""
@@ -69,7 +73,7 @@ def open_image(view: View, entry: FatbinEntry) -> kernel_images.KernelImage | No
     try:
         if entry.flags & _LZ4:
             content = lz4.block.decompress(content, uncompressed_size=entry.unpacked)
-        elif entry.flags & _ZSTD:
+        elif entry.is_zstd:
             content = zstandard.ZstdDecompressor().stream_reader(content).read(entry.unpacked)
         if entry.kind == "ptx":
             return kernel_images.ptx(content[:8192], len(content), kernel_images.ptx_has_code(content))

@@ -7,7 +7,10 @@ from packaging.utils import canonicalize_name
 from torchkiln import __version__, report
 from torchkiln.build.job import BuildOutput, Job
 from torchkiln.build.masking import leaked_into, public_value
+from torchkiln.model.gpu_support import READS_ZSTD
 from torchkiln.model.records import BuildRecord
+from torchkiln.model.variant import Variant
+from torchkiln.packages import contents
 from torchkiln.packages.metadata import read_metadata
 from torchkiln.store import hashing
 
@@ -46,7 +49,16 @@ def build_record(job: Job, output: BuildOutput, tree: Path, adjustments: list[st
         fast_compile=job.fast_compile,
         ports=tuple(sorted(output.observed.ports)),
         local=job.options.provider.is_local,
+        driver_cuda=driver_cuda(job.cell.variant, tree),
     )
+
+
+def driver_cuda(variant: Variant, tree: Path) -> str:
+    """Return the CUDA that a driver needs to unpack the tree's kernels, if the variant asks for less."""
+    if not variant.is_cuda or variant.version[0] > READS_ZSTD[0]:
+        return ""
+    is_packed = any(code.zstd for file in contents.read(tree).files for code in file.kernels)
+    return "{}.{}".format(*READS_ZSTD) if is_packed else ""
 
 
 def _other_sources(job: Job, output: BuildOutput, tree: Path) -> set[str]:

@@ -97,4 +97,5 @@ def oldest_driver(cuda: tuple[int, ...], *, is_ptx: bool) -> str | None:
     row = next((row for row in rows if row.major == cuda[0] and row.variant.version >= cuda), None)
     if row is None:
         return None
-    return row.ptx_driver if is_ptx else row.driver
+    # A cubin asks for more than a major only if it is compressed, and that takes the release's own driver.
+    return row.ptx_driver if is_ptx or cuda[1] else row.driver

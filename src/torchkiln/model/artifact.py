@@ -20,6 +20,7 @@ from torchkiln.model.requirements import name_of
 from torchkiln.model.results import Level, Result, SpeedResult, TestResult
 from torchkiln.model.torch import FormatName
 from torchkiln.model.variant import Variant
+from torchkiln.model.versions import numbers
 from torchkiln.store.hashing import value_sha256
 
 Origin = Literal["built", "stale", "adopted"]
@@ -29,6 +30,7 @@ _IN_MEMORY = {"stored": False}
 _FOLDER_NAMES = re.compile(r"\w[\w.-]* \d+\.\d+", re.ASCII)
 _WHEEL_PATH = re.compile(r"whl/(?:[^-]+-){2,3}(?:\w+(?:\.\w+)*-){2}\w+(?:\.\w+)*\.whl")
 _EXACT_TORCH = re.compile(r"(?:\d+\.\d+[\w.+]*)?", re.ASCII)
+_CUDA = re.compile(r"(?:\d\d\.\d)?", re.ASCII)
 _ARCHS = re.compile(r"(?:\d+\.\d[af]?(?:\+PTX)?(?: |$))*", re.ASCII)
 
 
@@ -73,6 +75,7 @@ class Artifact:
     source_folder: str = ""  # the project's place in its source: "." for the top
     cxx11_abi: bool | None = None
     archs: str = ""  # separated by spaces
+    driver_cuda: str = ""
     substitutions: tuple[str, ...] = ()
     require: Level = "kernels"
     extra_pages: tuple[str, ...] = ()  # the recipe's templates
@@ -105,6 +108,7 @@ class Artifact:
             and bool(_WHEEL_PATH.fullmatch(self.path)) == (self.format is FormatName.WHEEL)
             and _FOLDER_NAMES.fullmatch(f"{self.name} {self.torch}")
             and _ARCHS.fullmatch(self.archs)
+            and _CUDA.fullmatch(self.driver_cuda)
             and _EXACT_TORCH.fullmatch(self.exact_torch)
             and PLAIN_URL.fullmatch(self.url)
             and PLAIN_URL.fullmatch(self.project_url)
@@ -129,6 +133,11 @@ class Artifact:
     @property
     def platform(self) -> platforms.Platform | None:
         return platforms.of_path(self.path)
+
+    @property
+    def oldest_cuda(self) -> tuple[int, ...]:
+        """The CUDA that a driver must support, whatever the GPU."""
+        return numbers(self.driver_cuda or f"{self.variant.cuda_major or 0}.0")
 
     @property
     def public_version(self) -> str:
@@ -170,6 +179,7 @@ class Artifact:
             source_folder=said.get("subdirectory") or ".",
             cxx11_abi=record.cxx11_abi,
             archs=" ".join(filter(_ARCHS.fullmatch, record.archs)),
+            driver_cuda=record.driver_cuda,
             substitutions=tuple(map(str, record.substitutions)),
             require=record.publish_require,
             extra_pages=record.extra_pages,

@@ -11,6 +11,8 @@ _TEGRA = {(3, 2), (5, 3), (6, 2), (7, 2), (8, 7), (10, 1), (11, 0)}
 _THOR = {(10, 1), (11, 0)}  # one GPU, which CUDA 13 renumbered
 # From this CUDA on, Jetson boards also run the cubins of desktop and server GPUs.
 _SHARED_WITH_TEGRA = (13, 2)
+# The first CUDA whose driver unpacks Zstandard, which `nvcc --compress-mode` may write.
+READS_ZSTD = (12, 4)
 
 
 class DeviceTarget(NamedTuple):

@@ -69,6 +69,8 @@ class BuildRecord:
     fast_compile: bool | None = field(default=None, metadata=_OPTIONAL)
     ports: tuple[str, ...] = field(default=(), metadata=_OPTIONAL)
     local: bool = field(default=False, metadata=_OPTIONAL)  # made by the machine's own compilers
+    # What a driver must support to unpack the kernels, where that is more than their compiler's major.
+    driver_cuda: str = field(default="", metadata=_OPTIONAL)
 
     @property
     def local_version(self) -> str:

@@ -1,11 +1,18 @@
 import json
+import subprocess
 import zipfile
 
 import pytest
 
+from support import artifacts as tiny
 from support.binaries import conda_package, wheel
 from torchkiln.archives.unpack import unpack
 from torchkiln.binary.elf import read_elf, text_sha256
+from torchkiln.build import record
+from torchkiln.index import tree
+from torchkiln.model.archs import oldest_driver
+from torchkiln.model.variant import Variant
+from torchkiln.toolchain import conda
 
 MIXED = "80 90a 100f ptx90"
 MIXED_ARCHS = ["sm_80", "sm_90a", "sm_100f", "compute_90"]
@@ -75,6 +82,27 @@ def test_gpus_drivers_and_savings(kiln, binaries):
     without = kiln("inspect", binaries.extension(binaries.kernels(MIXED.removeprefix("80"))), "--json").json
     device_bytes = [sum(c["bytes"] for c in f["binaries"][0]["device_code"]) for f in (found, without)]
     assert device_bytes[0] - device_bytes[1] == savings["sm_80"]["bytes"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "cuda", "driver"),
+    [("speed", "12.0", "525.60"), ("size", "12.4", "550.54"), ("balance", "12.4", "550.54")],
+)
+def test_kernels_packed_with_zstd_need_the_driver_of_cuda_12_4(kiln, tmp_path, mode, cuda, driver):
+    tools = conda.environment("fatbinary12.8", ["cuda-nvcc-tools=12.8"]).path / "bin"
+    (tmp_path / "k.ptx").write_text(".version 8.0\n.target sm_80\n.address_size 64\n.entry k() { ret; }\n")
+    (tmp_path / "tree").mkdir()
+    subprocess.run([tools / "ptxas", "-arch=sm_80", "k.ptx", "-o", "k.cubin"], cwd=tmp_path, check=True)
+    packing = ["--compress-all", f"--compress-mode={mode}", "--image3=kind=elf,sm=80,file=k.cubin"]
+    subprocess.run([tools / "fatbinary", "--create=tree/k.fatbin", *packing], cwd=tmp_path, check=True)
+    found = kiln("inspect", tmp_path / "tree", "--json").json["runs_on"]
+    assert {(one["cuda"], one["driver"]) for one in found if one["by"]} == {(cuda, driver)}
+
+    # An index says the same, from the record of the build.
+    recorded = record.driver_cuda(Variant.parse("cu128"), tmp_path / "tree")
+    tiny.add(tmp_path / "dist", tiny.wheel(tmp_path, "cu128", "2.11.0", driver_cuda=recorded))
+    (listed,) = tree.artifacts(tmp_path / "dist")
+    assert oldest_driver(listed.oldest_cuda, is_ptx=False) == driver
 
 
 def test_who_needs_each_library(kiln, binaries, env, tmp_path):
