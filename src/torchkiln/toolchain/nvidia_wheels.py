@@ -13,6 +13,16 @@ _PROJECTS = {
     r"libnvfatbin": "nvfatbin",
     r"libcufile": "cufile",
 }
+# PyTorch's own wheels up to torch 2.1 link these statically, or hold them under a private name.
+_INSIDE_OLD_TORCHES = {
+    r"libcublas(Lt)?": "cublas",
+    r"libcufftw?": "cufft",
+    r"libcurand": "curand",
+    r"libcusolver(Mg)?": "cusolver",
+    r"libcusparse": "cusparse",
+    r"libnvrtc": "cuda-nvrtc",
+    r"libnvToolsExt": "nvtx",
+}
 _NAME = re.compile(r"nvidia-(.+?)(?:-cu(\d\d))?")
 _OLDEST_CUDA = 11
 
@@ -29,7 +39,11 @@ def suits(line: str, cuda_major: int) -> bool:
 def requirement_for(library: str, cuda_major: int, built_with: str | None) -> str | None:
     """For the wheel that holds this soname, in no older a release than `built_with`."""
     stem, _, major = library.partition(".so.")
-    project = next((name for pattern, name in _PROJECTS.items() if re.fullmatch(pattern, stem)), None)
+    known = _PROJECTS | _INSIDE_OLD_TORCHES
+    project = next((name for pattern, name in known.items() if re.fullmatch(pattern, stem)), None)
+    if project in _INSIDE_OLD_TORCHES.values():
+        # Any release will do, since a torch from PyPI may pin one.
+        return f"nvidia-{project}-cu{cuda_major}" if cuda_major in (11, 12) else None
     if not project or cuda_major < _OLDEST_CUDA or not major.isdigit():
         return None
     # From CUDA 13 on, the name does not tell the CUDA.

@@ -28,7 +28,7 @@ from torchkiln.model.records import Substitution
 from torchkiln.model.variant import Variant
 from torchkiln.store import cache, mirrors
 from torchkiln.toolchain import conda, layers, lockfile, tools, torch
-from torchkiln.toolchain.cuda import debian, sources
+from torchkiln.toolchain.cuda import debian, home, sources
 
 CU116 = cell_of("tests", "1.13.1", "cu116", "3.11")
 
@@ -166,9 +166,13 @@ static long versions() {
 """
 
 
-@pytest.mark.slow
-def test_a_project_links_the_cublas_and_cudnn_inside_the_exact_torch(tmp_path, monkeypatch):
-    """PyPI's 1.13.1, laid out as the cu116 wheel is: CUDA's libraries in torch/lib, and no nvidia/."""
+@pytest.fixture
+def cu116_torch(monkeypatch):
+    """PyPI's 1.13.1 with the libraries of the cu116 wheel, as `build_cuda.sh` in pytorch/builder lists them.
+
+    cuBLAS and cuDNN lie in torch/lib, NVRTC has a private name, and there is no nvidia/. Like the real
+    wheel, PyPI's has cuRAND, cuFFT, cuSPARSE and cuSOLVER linked in.
+    """
     site = torch.fetch(torch.TorchChoice(table.find("1.13.1", Variant.parse("cu117")), "3.10")).site_packages
     cell = cell_of("tests", "1.13.1", "cu116", "3.10")
     choice = torch.TorchChoice(cell.torch, "3.10", local_version=True)
@@ -182,12 +186,71 @@ def test_a_project_links_the_cublas_and_cudnn_inside_the_exact_torch(tmp_path, m
         for file in site.glob("*/**/version.py"):
             text = file.read_text().replace("+cu117", "+cu116").replace("'11.7'", "'11.6'")
             (exact / file.relative_to(site)).write_text(text)
-        for library in site.glob("nvidia/*/lib/*.so*"):
-            if not (exact / "torch/lib" / library.name).exists():
-                os.link(library, exact / "torch/lib" / library.name)
+        for library in (*site.glob("nvidia/*/lib/libcublas*"), *site.glob("nvidia/*/lib/libcudnn*")):
+            os.link(library, exact / "torch/lib" / library.name)
+        os.link(
+            site / "nvidia/cuda_nvrtc/lib/libnvrtc.so.11.2", exact / "torch/lib/libnvrtc-280a23f6.so.11.2"
+        )
 
     layer = layers.layer("torch", choice.entry_name, layers.python("3.10"), lay_out)
     monkeypatch.setattr(torch, "choose", lambda *cell, sibling: choice)
+    yield
+    cache.remove_tree(layer.folder)
+
+
+def build_for_cu116(project):
+    """Return the artifact, which has passed its import beside that torch."""
+    selectors = ["--torch=1.13", "--variant=cu116", "--python=3.10", "--cuda-arch=8.0", "--builder=native"]
+    assert cli.main(["build", str(project), *selectors, f"--dist={project.parent}/dist"]) == 0
+    (artifact,) = tree.artifacts(project.parent / "dist")
+    assert artifact.record.torch == "1.13.1+cu116"
+    assert (artifact.level, artifact.failures) == ("import", ())
+    return artifact
+
+
+CURAND_PROJECT = {
+    "pyproject.toml": """
+[build-system]
+requires = ["scikit-build-core", "torch"]
+build-backend = "scikit_build_core.build"
+[project]
+name = "tiny"
+version = "1.0"
+""",
+    "CMakeLists.txt": """
+cmake_minimum_required(VERSION 3.26)
+project(tiny CXX CUDA)
+find_package(Torch REQUIRED)
+find_package(Python REQUIRED COMPONENTS Development.Module)
+Python_add_library(tiny_native MODULE module.cpp kernel.cu WITH_SOABI)
+target_link_libraries(tiny_native PRIVATE ${TORCH_LIBRARIES} curand)
+install(TARGETS tiny_native DESTINATION .)
+""",
+    "answer.h": """
+#include <curand.h>
+static long major() {
+  int found = 0;
+  return curandGetProperty(MAJOR_VERSION, &found) == CURAND_STATUS_SUCCESS ? found : -1;
+}
+#define ANSWER major()
+""",
+    "tiny/__init__.py": "import torch, tiny_native\nassert tiny_native.answer() == 10\n",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_cudnn", [True, False])
+def test_a_cmake_project_that_links_curand_builds_for_cu116(tmp_path, cu116_torch, monkeypatch, has_cudnn):
+    if not has_cudnn:
+        # torch 1.11 and older have cuBLAS and cuDNN linked in, so a build finds neither.
+        monkeypatch.setattr(home, "bundled_libraries", lambda site: [])
+    project = tiny_project(tmp_path / "project", files=CURAND_PROJECT)
+    (project / "setup.py").unlink()
+    assert [line for line in build_for_cu116(project).requires if "nvidia" in line] == ["nvidia-curand-cu11"]
+
+
+@pytest.mark.slow
+def test_a_project_links_the_cublas_and_cudnn_inside_the_exact_torch(tmp_path, cu116_torch):
     project = tiny_project(tmp_path / "project", files={"answer.h": CUBLAS_AND_CUDNN})
     setup = project / "setup.py"
     setup.write_text(
@@ -196,14 +259,7 @@ def test_a_project_links_the_cublas_and_cudnn_inside_the_exact_torch(tmp_path, m
     (project / "tiny/__init__.py").write_text(
         "import torch, tiny_native\nassert tiny_native.answer() == 110808\n"
     )
-    selectors = ["--torch=1.13", "--variant=cu116", "--python=3.10", "--cuda-arch=8.0", "--builder=native"]
-    try:
-        assert cli.main(["build", str(project), *selectors, f"--dist={tmp_path}/dist"]) == 0
-    finally:
-        cache.remove_tree(layer.folder)
-    (artifact,) = tree.artifacts(tmp_path / "dist")
-    assert artifact.record.torch == "1.13.1+cu116"
-    assert [result.outcome for result in artifact.results] == ["passed"]
+    assert not [line for line in build_for_cu116(project).requires if "nvidia" in line]
 
 
 @pytest.mark.slow
@@ -252,7 +308,7 @@ def publish_cuda(root, release, components):
 
 SMALL_TOOLKIT = {
     "cuda_nvcc": {"bin/nvcc": b"#!/bin/sh\necho 'release 11.7, V11.7.99'\n"},
-    "libcublas": {"include/cublas_v2.h": b"", "lib/libcublas.so.11": b""},
+    "libcublas": {"include/cublas_v2.h": b"", "lib/libcublas.so.11": b"", "lib/stubs/libcublas.so": b""},
     "libcufft": {"include/cufft.h": b""},
     "cuda_nvprof": {"include/cuda_profiler_api.h": b"", "bin/nvprof": b""},
 }
@@ -268,7 +324,7 @@ def test_nvidias_archives_are_merged_into_one_toolkit(tmp_path, monkeypatch, emp
     headers = sorted(file.name for file in compiler.path.glob("include/*"))
     assert headers == ["cublas_v2.h", "cuda_profiler_api.h", "cufft.h"]
     assert re.search("lists no cuda_cudart, .*libcusparse", capsys.readouterr().err)
-    assert not list(compiler.path.rglob("libcublas.so*"))
+    assert list(compiler.path.rglob("libcublas.so*")) == [compiler.path / "lib/stubs/libcublas.so"]
 
 
 def test_a_wrong_hash_is_refused(tmp_path, monkeypatch, empty_cache):

@@ -64,8 +64,8 @@ def prepare(
     environment = _describe_machine(job, environment)
     if from_conda:
         environment = _add_conda_packages(job, environment, from_conda, conda_host)
-    if home.lacks_cudnn(work / "source", layout.cuda_home):
-        link_all(layout.cuda_home / "include", home.cudnn_headers().iterdir())
+    if not conda_host:
+        home.supply_cudnn(layout.cuda_home, source, job.cell.torch.version)
     link_all(layout.tools, _host_programs(job))
     for folder in ("home", "tmp"):
         (work / folder).mkdir(exist_ok=True)

@@ -26,6 +26,10 @@ def install(config: Config, finder: Finder) -> None:
 def _use_toolchain(config: Config, cpp_extension: Any) -> None:
     # Left alone, torch falls back on /usr/local/cuda.
     cpp_extension.CUDA_HOME = os.environ.get("CUDA_HOME")
+    # torch 1.12 and 1.13 mean "up to gcc 8", as nvcc 10.2 does, and refuse any after 8.0.0.
+    bounds = getattr(cpp_extension, "CUDA_GCC_VERSIONS", {})
+    if "10.2" in bounds:
+        bounds["10.2"] = (bounds["10.2"][0], (8, 99, 0))
     arch_flags = cpp_extension._get_cuda_arch_flags
 
     def known_arch_flags(*arguments: object, **options: object) -> object:

@@ -1,6 +1,7 @@
 """A CUDA 11 toolkit, put together from NVIDIA's redistributable archives."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from torchkiln.store import cache, download
 from torchkiln.toolchain.lockfile import LockedPackage
 
 _WHOLE = ("cuda_nvcc", "cuda_cudart", "cuda_cccl", "cuda_nvtx")
-# The libraries come with torch, whose own headers include some of these.
+# Only headers and link stubs: the libraries come with torch, or else from NVIDIA's wheels.
 _HEADERS_ONLY = ("libcublas", "libcusparse", "libcusolver", "libcurand", "libcufft", "cuda_nvrtc")
+_HEADERS_AND_STUBS = "/include/|/lib/stubs/"
 _NO_MIRROR = "check TORCHKILN_NVIDIA_MIRROR, or pass --cuda-home DIR"
 
 
@@ -39,7 +41,7 @@ def available(release: str) -> bool:
 
 
 def entry_name(release: str) -> str:
-    return cache.keyed(f"nvidia-{release}", _components(release))
+    return cache.keyed(f"nvidia-{release}", [*_components(release), _HEADERS_AND_STUBS])
 
 
 def toolkit(release: str) -> Path:
@@ -94,7 +96,9 @@ def _add(url: str, archive: LockedPackage, folder: Path, *, headers_only: bool) 
         download.fetch(url, work / archive.file_name, sha256=archive.sha256, size=archive.size)
         with report.step(f"unpack {archive.file_name}"):
             unpack(
-                work / archive.file_name, work / "tree", lambda name: not headers_only or "/include/" in name
+                work / archive.file_name,
+                work / "tree",
+                lambda name: not headers_only or bool(re.search(_HEADERS_AND_STUBS, name)),
             )
         for top in (work / "tree").iterdir():
             shutil.copytree(top, folder, symlinks=True, dirs_exist_ok=True)

@@ -17,7 +17,7 @@ from torchkiln.toolchain.lockfile import LockedPackage
 
 _T = TypeVar("_T")
 _PACKAGES = {
-    "non-free": ("nvidia-cuda-toolkit", "nvidia-cuda-dev", "libcudart11.0"),
+    "non-free": ("nvidia-cuda-toolkit", "nvidia-cuda-dev", "libcudart11.0", "libnvtoolsext1"),
     "main": ("libthrust-dev", "libcub-dev", "libcu++-dev"),
 }
 # Where Debian puts each part, and where nvcc expects it.
@@ -31,7 +31,7 @@ _LAYOUT = {
 _WANTED = re.compile(
     r"usr/(include/|bin/(ptxas|nvlink|fatbinary|cudafe\+\+|bin2c)$"
     r"|lib/nvidia-cuda-toolkit/(libdevice/|bin/(nvcc|cicc|crt/.*)$)"
-    r"|lib/\w+-linux-gnu/(libcudart|libcudadevrt|libculibos|stubs/libcuda\.so))"
+    r"|lib/\w+-linux-gnu/(libcudart|libcudadevrt|libculibos|libnvToolsExt|stubs/))"
 )
 _PROFILE = """TOP = $(_HERE_)/..
 NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice

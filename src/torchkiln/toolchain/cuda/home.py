@@ -8,12 +8,14 @@ from torchkiln import report
 from torchkiln.errors import Unavailable
 from torchkiln.model import platforms
 from torchkiln.model.platforms import Platform
+from torchkiln.model.versions import numbers
 from torchkiln.store import cache, download, package_pages, remote_zip
 from torchkiln.toolchain.activation import link_all
 
 # The oldest on PyPI. All of cuDNN 8 has one ABI.
 _CUDNN, _CUDNN_VERSION = "nvidia-cudnn-cu11", "8.5.0.96"
 _CUDNN_HEADER = re.compile(r"nvidia/cudnn/include/(\w+\.h)")
+_CMAKE, _FINDS_TORCH = re.compile(r"CMakeLists\.txt|.*\.cmake"), rb"(?i)find_package\s*\(\s*(Torch|Caffe2)\b"
 _CODE = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hpp)", re.IGNORECASE)
 
 
@@ -66,16 +68,27 @@ def _is_cuda_program(name: str) -> bool:
     return name.startswith(("cu", "nv", "ptxas", "fatbinary", "bin2c", "crt")) and not name.startswith("curl")
 
 
-def lacks_cudnn(source: Path, cuda_home: Path) -> bool:
-    if not (cuda_home / "lib64/libcudnn.so.8").exists() or (cuda_home / "include/cudnn.h").exists():
-        return False
-    files = (path for path in source.rglob("*") if _CODE.fullmatch(path.name) and path.is_file())
-    return any(b"cudnn" in file.read_bytes() for file in files)
+def supply_cudnn(cuda_home: Path, source: Path, torch: str) -> None:
+    """Add what a project needs of cuDNN, beside an old torch that has it without its headers."""
+    is_linked_in = numbers(torch) < (2,)  # if it has no library of that name
+    has_library = (cuda_home / "lib64/libcudnn.so.8").exists()
+    if not (cuda_home.exists() and (has_library or is_linked_in)) or (cuda_home / "include/cudnn.h").exists():
+        return
+    # torch's CMake files refuse to go on without cuDNN, whether or not the project uses it.
+    if _mentions(source, _CMAKE, _FINDS_TORCH) or (has_library and _mentions(source, _CODE, rb"cudnn")):
+        link_all(cuda_home / "include", _cudnn_headers().iterdir())
+        if not (cuda_home / "lib64/libcudnn.so").exists():
+            (cuda_home / "lib64/libcudnn.so").write_text(
+                "/* An empty linker script: torch holds the code. */\n"
+            )
 
 
-def cudnn_headers() -> Path:
-    """Fetch cuDNN's headers, for a torch that holds the library without them."""
+def _mentions(source: Path, names: re.Pattern[str], pattern: bytes) -> bool:
+    files = (path for path in source.rglob("*") if names.fullmatch(path.name) and path.is_file())
+    return any(re.search(pattern, file.read_bytes()) for file in files)
 
+
+def _cudnn_headers() -> Path:
     def fill(folder: Path) -> None:
         with (
             report.step(f"fetch the headers of cuDNN {_CUDNN_VERSION}"),
@@ -96,6 +109,6 @@ def _cudnn_link() -> str:
             if file.fullmatch(download.file_name(link)):
                 return link
     raise Unavailable(
-        f"the project uses cuDNN, and pip's indexes lack {_CUDNN} {_CUDNN_VERSION}, which has its headers",
+        f"the build needs cuDNN, and pip's indexes lack {_CUDNN} {_CUDNN_VERSION}, which has its headers",
         "check pip's index-url, or pass --cuda-home with a toolkit that has cudnn.h",
     )
