@@ -74,6 +74,9 @@ class BuildScripts:
         # A copy of the environment can be read unseen.
         return frozenset(named.union(*(_QUOTED_NAME.findall(text) for text in texts if "environ" in text)))
 
+    def mention(self, pattern: str) -> bool:
+        return bool(re.search(pattern, self._text))
+
     def sources(self) -> set[str]:
         """Return the scripts, the files that they name, the Python packages, and what the C files include."""
         found = {*self._texts, *filter(self._is_source, self._names)}

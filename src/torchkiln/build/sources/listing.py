@@ -3,11 +3,13 @@
 import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from torchkiln import settings
 from torchkiln.build.sources import git
+from torchkiln.build.sources.build_scripts import BuildScripts
 from torchkiln.errors import BadInput
 from torchkiln.recipes.load import PROJECT_FILES
 from torchkiln.recipes.schema import Recipe, matches
@@ -25,9 +27,20 @@ _OUTPUT_FOLDERS = ("build", "dist", "wheelhouse")
 _BUILD_PRODUCTS = re.compile(r"lib|(?:lib|temp|bdist)\..*")
 _BINARY = re.compile(r".*\.(?:so(?:\.\d+)*|o|a|pyd|dll|dylib|cubin|fatbin)")
 _BACKUP = re.compile(r".*(~|\.orig|\.rej)")
-_CODE = re.compile(r".*\.(py|c|cc|cpp|cu|h|hpp|cuh)")
-# Past these, what git ignores is linked instead of copied: it is a data set, or checkpoints.
-_MOST_BYTES, _MOST_FILES = 64 << 20, 2000
+_COMPILED = re.compile(r".*\.(c|cc|cpp|cxx|cu|pyx)")
+_CODE = re.compile(
+    rf"{_COMPILED.pattern}|.*\.(py|h|hh|hpp|hxx|cuh|in[cl]?|cmake|mk|sh)|CMakeLists\.txt|[Mm]akefile"
+)
+_INSTALLED_LIBRARY = re.compile(r".*/(site|dist)-packages/(?!torch/|nvidia/).*\.so[.\d]*")
+# Ways to list a tree that pass over links to folders, or over links that leave the checkout.
+_SKIPS_LINKS = (
+    r"""\bwalk\(|rglob|GLOB_RECURSE|\bDIRECTORY\b|\bfind |glob\(["']\S*\*\*|[-_]scm\b"""
+    r"""|build-backend *= *["'](?!setuptools)"""
+)
+# Past this many files or bytes, a folder or a file may be linked instead of copied.
+_LARGE = (250, 8 << 20)
+# Past these, what git ignores is a data set or checkpoints, whatever code it holds.
+_HUGE = (2000, 64 << 20)
 
 
 def is_below(name: str, folders: Iterable[str]) -> bool:
@@ -49,9 +62,14 @@ class Listing:
         self._is_working_folder = recipe.source.is_folder
         self._git_ignores: set[str] = set()
         self._committed: set[str] = set()
+        # A patch must never reach the user's files through a link.
+        self._links_large = as_is and self._is_working_folder and not recipe.source.patches
+        self._large_folders = {""}
+        self._undecided: dict[str, str] = {}  # the kind of each large file or folder
         self._ask_git("")
         for pattern in recipe.source.include or (".",):
             self._include(pattern)
+        self._link_or_copy_large()
 
     @property
     def left_out(self) -> tuple[str, ...]:
@@ -91,8 +109,16 @@ class Listing:
             return
         if self._is_working_folder and not outright:
             only_committed = only_committed or self._is_from_tools(name, base, kind)
-            if name not in self._committed and (only_committed or self._sets_aside(name, base)):
+            if name not in self._committed and (only_committed or self._leaves_out(name, base)):
                 return
+            if not only_committed and self._may_link(name, kind):
+                self._undecided[name] = kind
+                return
+        elif kind == FOLDER:
+            self._large_folders.add(name)
+        self._keep(name, kind, only_committed=only_committed)
+
+    def _keep(self, name: str, kind: str, *, only_committed: bool = False) -> None:
         if kind == LINK:
             self.links[name] = self._link_text(name)
         self.kinds[name] = kind
@@ -109,13 +135,54 @@ class Listing:
             if prefix + child not in self.kinds:
                 self._add(prefix + child, kind, only_committed=only_committed)
 
-    def _sets_aside(self, name: str, base: str) -> bool:
-        """Decide on a file that is not committed, and return whether that has dealt with it."""
-        is_ignored = name in self._git_ignores
+    def _may_link(self, name: str, kind: str) -> bool:
+        if not self._links_large or kind == LINK or name.rpartition("/")[0] not in self._large_folders:
+            return False
+        return _exceeds(f"{self.origin}/{name}", *_LARGE)
+
+    def _link_or_copy_large(self) -> None:
+        """Copy what a build could tell from a link. That may bring up more scripts, so it is asked again."""
+        while self._undecided:
+            scripts = BuildScripts(self.origin, self.kinds, self._recipe.source.subdirectory)
+            needed = [name for name, kind in self._undecided.items() if self._needs_copy(name, kind, scripts)]
+            if not needed:
+                break
+            self._large_folders.update(needed)
+            for name in needed:
+                self._keep(name, self._undecided.pop(name))
+        for name in self._undecided:
+            self.kinds[name], self.links[name] = LINK, f"{self.origin}/{name}"
+
+    def _needs_copy(self, name: str, kind: str, scripts: BuildScripts) -> bool:
+        path, skips_links = self.origin / name, scripts.mention(_SKIPS_LINKS)
+        if self._project.is_relative_to(path):
+            return True
+        is_ignored = is_below(name, self._git_ignores)
+        if skips_links and self._is_used(path.parent, scripts) and (kind == FOLDER or not is_ignored):
+            return True
+        if is_ignored and _exceeds(str(path), *_HUGE):
+            return False
+        if kind == FILE:
+            return _is_code(str(path))
+        if self._is_used(path, scripts):
+            return any(map(_is_code, _files_in(str(path))))
+        return skips_links and any(map(_COMPILED.fullmatch, _files_in(str(path))))
+
+    def _is_used(self, folder: Path, scripts: BuildScripts) -> bool:
+        """Tell whether it lies in a Python package, or in a folder that the build names or assumes."""
+        return any(
+            one.name == "src"
+            or (one / "__init__.py").exists()
+            or scripts.mention(rf"(?<![\w-]){re.escape(one.name)}(?![\w-])")
+            for one in (folder, *folder.parents)
+            if not self._project.is_relative_to(one)
+        )
+
+    def _leaves_out(self, name: str, base: str) -> bool:
+        """Decide on a file that is not committed."""
         if self._as_is:
-            if is_linked := is_ignored and _is_large(f"{self.origin}/{name}"):
-                self.kinds[name], self.links[name] = LINK, f"{self.origin}/{name}"
-            return is_linked
+            return False
+        is_ignored = name in self._git_ignores
         is_prebuilt = _BINARY.fullmatch(base) and "foreign-binary" not in self._recipe.waivers
         if is_left_out := bool(is_ignored or is_prebuilt or _BACKUP.fullmatch(base)):
             self._left_out.add(name)
@@ -140,6 +207,9 @@ class Listing:
         """Tell whether an earlier build left this. Committed or not, it would replace this one's compiles."""
         if base in _NEVER_SOURCE:
             return True
+        # `install` links a package's installed libraries into its checkout.
+        if self._as_is and kind == LINK and _BINARY.fullmatch(base):
+            return bool(_INSTALLED_LIBRARY.fullmatch(str((self.origin / name).readlink())))
         if kind == FILE or not (path := self.origin / name).is_dir():
             return False
         if path.parent == self._project / "build" and _BUILD_PRODUCTS.fullmatch(base):
@@ -167,10 +237,24 @@ def _is_cmakes(folder: Path) -> bool:
     return os.path.lexists(f"{folder}/CMakeCache.txt") and not os.path.lexists(f"{folder}/CMakeLists.txt")
 
 
-def _is_large(path: str) -> bool:
-    files = (f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names)
-    sizes = [os.lstat(file).st_size for file in (path, *itertools.islice(files, _MOST_FILES))]
-    return len(sizes) > _MOST_FILES or sum(sizes) > _MOST_BYTES
+def _files_in(path: str) -> Iterator[str]:
+    return (f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names)
+
+
+def _exceeds(path: str, most_files: int, most_bytes: int) -> bool:
+    sizes = []
+    for file in (path, *itertools.islice(_files_in(path), most_files)):
+        with suppress(OSError):  # a training run may be replacing its checkpoints
+            sizes.append(os.lstat(file).st_size)
+    return len(sizes) > most_files or sum(sizes) > most_bytes
+
+
+def _is_code(file: str) -> bool:
+    """A binary counts too, since the audit knows the project's own by their hashes."""
+    base = file.rpartition("/")[2]
+    if "." not in base and os.access(file, os.X_OK):
+        return True
+    return bool(_CODE.fullmatch(base) or _BINARY.fullmatch(base))
 
 
 def _kind_of(entry: os.DirEntry[str]) -> str:
