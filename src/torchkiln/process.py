@@ -107,6 +107,11 @@ def run(
     return done
 
 
+def shell_line(words: Sequence[str]) -> str:
+    """Return a command as this system's shell takes it."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
 def become(arguments: Sequence[str], env: Mapping[str, str], keep_open: Iterable[int]) -> NoReturn:
     """Replace this process with a program, which so gets its streams, signals and exit code."""
     if _reaper.cache_info().currsize:

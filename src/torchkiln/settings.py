@@ -1,10 +1,13 @@
 """The one reader of the environment."""
 
 import os
+import re
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from platformdirs import user_cache_path
 
@@ -63,6 +66,16 @@ def user_path(text: str) -> Path:
         raise BadInput(
             f"{text} starts with a home folder that does not exist", "write the path in full"
         ) from error
+
+
+def path_of_url(url: str) -> Path:
+    """Return the path in a file URL. On Windows, that starts with a drive or names a share."""
+    parts = urlsplit(url)
+    path = unquote(parts.path)
+    if sys.platform == "win32":
+        host = "" if parts.netloc in ("", "localhost") else f"//{parts.netloc}"
+        path = re.sub(r"^/+(?=[A-Za-z]:)", "", host + path)
+    return Path(path)
 
 
 def cache_dir() -> Path:

@@ -168,7 +168,8 @@ def _plain_tar_members(path: Path, budget: Budget) -> Iterator[Member]:
             file.seek(8)
             while not (header := file.read(60)).startswith(b"data.tar"):
                 file.seek((int(header[48:58]) + 1) // 2 * 2, os.SEEK_CUR)
-        magic = os.pread(file.fileno(), 8, file.tell())
+        magic = file.read(8)
+        file.seek(-len(magic), os.SEEK_CUR)
         opener = next((opener for start, opener in _DECOMPRESSORS.items() if magic.startswith(start)), None)
         yield from _tar_members(opener(file) if opener else file, budget)
 

@@ -102,11 +102,12 @@ class _Search:
         elif file:
             yield from self._packed(file, name, depth, decompress)
         else:
-            with tempfile.NamedTemporaryFile() as copy:
-                copy.write(head)
-                while chunk := self._read(stream):
-                    copy.write(chunk)
-                copy.flush()
+            # Closed before it is read, since Windows opens no temporary file twice.
+            with tempfile.TemporaryDirectory() as scratch:
+                with Path(scratch, "member").open("wb") as copy:
+                    copy.write(head)
+                    while chunk := self._read(stream):
+                        copy.write(chunk)
                 yield from self._packed(Path(copy.name), name, depth, decompress)
 
     def _packed(

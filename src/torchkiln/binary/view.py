@@ -2,6 +2,7 @@
 
 import os
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,9 @@ class View:
             return b""
         if isinstance(self._source, bytes):
             return self._source[offset : offset + count]
+        if sys.platform == "win32":
+            os.lseek(self._source, offset, os.SEEK_SET)
+            return os.read(self._source, count)
         return os.pread(self._source, count, offset)
 
     def read(self, offset: int, count: int, what: str) -> bytes:

@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 
 from torchkiln import __version__, report, settings
 from torchkiln.errors import KilnError
+from torchkiln.model import platforms
 from torchkiln.store.failures import from_os_error
 
 _COMMANDS = {
@@ -30,6 +31,8 @@ _COMMANDS = {
     "lock": "refresh the lock of toolchain packages",
     "cache": "show or prune the cache",
 }
+# `install` and `rebuild` refuse only when they would compile.
+_LINUX_ONLY = ("build", "test", "bench", "pypi", "run", "env", "develop", "image", "lock")
 
 
 def run(words: list[str]) -> int:
@@ -55,7 +58,12 @@ def _dispatch(words: list[str]) -> int:
     if not words or words[0] not in _COMMANDS:
         _overview().parse_args(words)
     # Only the chosen command is imported, which keeps start-up short.
-    command = importlib.import_module(f"torchkiln.cli.{words[0]}")
+    try:
+        command = importlib.import_module(f"torchkiln.cli.{words[0]}")
+    except ModuleNotFoundError as error:
+        if error.name == "fcntl":  # the code that compiles needs it, and Windows lacks it
+            platforms.require_linux(f"`torchkiln {words[0]}`")
+        raise
     parser = argparse.ArgumentParser(
         prog=f"torchkiln {words[0]}", description=_COMMANDS[words[0]], allow_abbrev=False
     )
@@ -66,6 +74,10 @@ def _dispatch(words: list[str]) -> int:
         if words[0] == "run"
         else parser.parse_intermixed_args(_joined(words[1:]))
     )
+    if words[0] in _LINUX_ONLY and not getattr(args, "results", None):
+        platforms.require_linux(f"`torchkiln {words[0]}`")
+    if words[0] == "audit" and args.interpreter:
+        platforms.require_linux("`torchkiln audit --interpreter`")
     settings.leave_toolchain()
     with settings.offline_block() if getattr(args, "offline", False) else nullcontext():
         status: int = command.run(args)

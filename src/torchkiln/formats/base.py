@@ -67,7 +67,7 @@ class Format(Protocol):
         """Those that it installs for. Empty where that is unknown."""
 
     def objections(self, artifact: Artifact, python: str, glibc: str | None, machine: str) -> Iterator[str]:
-        """Why its installer would refuse it."""
+        """Why its installer would refuse it. `machine` is as `Interpreter.machine` gives it."""
 
     def guard_texts(self, record: BuildRecord, index: str) -> dict[str, str]:
         """The import guard's `title`, `fix` and `torch_fix`. It fills in {variant} and {release}."""

@@ -13,7 +13,7 @@ from torchkiln.errors import BadInput
 from torchkiln.formats.base import RELABEL, Metadata, renamed
 from torchkiln.model import label, layout
 from torchkiln.model.artifact import Artifact
-from torchkiln.model.platforms import LINUX_64
+from torchkiln.model.platforms import LINUX_64, subdir_of
 from torchkiln.model.records import BuildRecord
 from torchkiln.model.versions import numbers, python_range
 
@@ -87,6 +87,8 @@ def pythons(artifact: Artifact) -> tuple[str, ...]:
 def objections(artifact: Artifact, python: str, glibc: str | None, machine: str) -> Iterator[str]:
     if (admitted := pythons(artifact)) and python not in admitted:
         yield f"for Python {python_range(admitted)}, not {python}"
+    if (subdir := artifact.path.split("/")[1]) not in ("noarch", subdir_of(machine)):
+        yield f"for another platform, {subdir}"
 
 
 def guard_texts(record: BuildRecord, index: str) -> dict[str, str]:

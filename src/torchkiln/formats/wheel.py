@@ -11,7 +11,7 @@ from typing import Any
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.tags import Tag, compatible_tags, cpython_tags, parse_tag
+from packaging.tags import Tag, compatible_tags, cpython_tags, mac_platforms, parse_tag
 from packaging.utils import (
     InvalidWheelFilename,
     canonicalize_name,
@@ -32,13 +32,9 @@ from torchkiln.model.versions import newest_patch, numbers, python_range
 
 PIP_INSTALLS = True
 METADATA_FILES = re.compile(r"[^/]+\.dist-info/(METADATA|WHEEL|torchkiln\.json)")
-_LINUX = {
-    "extra": "",
-    "os_name": "posix",
-    "platform_machine": LINUX_64.machine,
-    "platform_system": "Linux",
-    "sys_platform": "linux",
-}
+# By the start of a wheel's platform tag: its os_name, platform_system and sys_platform.
+_SYSTEMS = {"win": ("nt", "Windows", "win32"), "mac": ("posix", "Darwin", "darwin")}
+_LINUX = ("posix", "Linux", "linux")
 
 
 def name_parts(file: str) -> tuple[str, str, frozenset[Tag]] | None:
@@ -69,7 +65,7 @@ def name_conflict(file: str, metadata: Metadata) -> str | None:
 
 
 def torch_clauses(metadata: Metadata) -> dict[str, list[SpecifierSet]]:
-    environment = dict(_LINUX)
+    environment = _markers("".join(metadata.wheel_tags[:1]).rpartition("-")[2])
     if python := re.match(r"cp3(\d+)-cp", "".join(metadata.wheel_tags)):
         environment |= {"python_version": f"3.{python[1]}", "python_full_version": f"3.{python[1]}.0"}
     clauses = {}
@@ -174,9 +170,26 @@ def _pythons(interpreter: str, abi: str, requires_python: str, torch: str) -> tu
     )
 
 
+def _markers(platform: str) -> dict[str, str]:
+    """Return what a requirement's marker would see where a wheel with this platform tag is installed."""
+    system = _SYSTEMS.get(platform[:3], _LINUX)
+    machine = re.search(r"(aarch64|arm64|amd64)$", platform)
+    processor = machine[0] if machine else LINUX_64.machine
+    return {
+        **dict(zip(("os_name", "platform_system", "sys_platform"), system, strict=True)),
+        "platform_machine": processor.upper() if platform.startswith("win") else processor,
+        "extra": "",
+    }
+
+
 def _platform_objection(platform: str, glibc: str | None, machine: str) -> str:
-    if platform in ("any", f"linux_{machine}"):
+    if platform in ("any", machine, f"linux_{machine}"):
         return ""
+    if mac := re.fullmatch(r"macosx_(\d+)_(\d+)_(\w+)", machine):
+        if platform in mac_platforms((int(mac[1]), int(mac[2])), mac[3]):
+            return ""
+        if newer := re.fullmatch(rf"macosx_(\d+)_(\d+)_({mac[3]}|universal2)", platform):
+            return f"needs macOS {newer[1]}.{newer[2]}, and this machine has {mac[1]}.{mac[2]}"
     needed = manylinux.tagged_glibc([platform])
     if not (needed and glibc and platform.endswith(f"_{machine}")):
         return f"for another platform, {platform}"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from torchkiln import process
 from torchkiln.errors import KilnError
+from torchkiln.model import platforms
 from torchkiln.process import SCRIPTS
 
 _SCRIPT = SCRIPTS / "describe_gpus.py"
@@ -70,7 +71,10 @@ def _kernel_module_version() -> str:
 
 
 def _from_nvidia_smi() -> Survey:
-    """A container can be given nvidia-smi, and still lack the library that CUDA programs need."""
+    """A container can be given nvidia-smi, and still lack the library that CUDA programs need.
+
+    On Windows, nvidia-smi is all that is asked.
+    """
     program = shutil.which("nvidia-smi")
     if program is None:
         return Survey()
@@ -87,5 +91,5 @@ def _from_nvidia_smi() -> Survey:
     return Survey(
         Driver(rows[0][2], cuda[1]) if cuda else None,
         tuple(Gpu(name, arch) for name, arch, _ in rows),
-        "nvidia-smi sees a GPU, but libcuda.so.1 cannot be loaded",
+        "nvidia-smi sees a GPU, but libcuda.so.1 cannot be loaded" if platforms.is_linux() else None,
     )

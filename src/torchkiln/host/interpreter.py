@@ -1,23 +1,31 @@
 """A user's Python environment, and the torch in it."""
 
 import json
+import platform
 import re
 import shutil
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from torchkiln import process, settings
 from torchkiln.errors import BadInput, KilnError
 from torchkiln.host import torch_install
 from torchkiln.host.torch_install import InstalledTorch
+from torchkiln.model import platforms
 from torchkiln.model.versions import numbers
 from torchkiln.process import SCRIPTS
 
 _SCRIPT = SCRIPTS / "describe_python.py"
-_FIX = "give --interpreter the python of an environment (3.7 or later), such as .venv/bin/python"
+_FIX = "give --interpreter an environment's folder or its python (3.7 or later), such as .venv"
+# Below the folder of a virtual or a conda environment.
+_PROGRAMS = ("Scripts/python.exe", "python.exe") if sys.platform == "win32" else ("bin/python",)
+_ASK_PLATFORM = (
+    "import platform, sysconfig; print(sysconfig.get_platform(), platform.machine(), platform.mac_ver()[0])"
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,20 @@ class Interpreter:
     has_executable_stack: bool
     include: Path  # where its headers belong
 
+    @cached_property
+    def machine(self) -> str:
+        """Return the processor on Linux, and elsewhere a wheel's tag: `win_amd64` or `macosx_14_5_arm64`."""
+        if platforms.is_linux():
+            return platform.machine()
+        # It is asked itself, since it may be emulated. Without the variable, an old one sees macOS 10.16.
+        variables = settings.environment() | {"SYSTEM_VERSION_COMPAT": "0"}
+        done = process.run([self.executable, "-IS", "-c", _ASK_PLATFORM], env=variables, timeout=60)
+        built_for, *running = done.stdout.split()
+        if built_for.startswith("macosx"):
+            major, minor, *_ = (*numbers(running[-1]), 0)
+            return f"macosx_{major}_{minor}_{running[0]}"
+        return re.sub(r"\W", "_", built_for)
+
     @property
     def refuses_executable_stack(self) -> bool:
         """From glibc 2.41, dlopen no longer makes the stack executable for a library that asks for it."""
@@ -54,9 +76,11 @@ def examine(exe: str | Path) -> Interpreter:
         raise BadInput(f"{exe} does not run as a Python interpreter", _FIX) from error
     torch = torch_install.read(Path(origin).parent) if origin else None
     folders = [Path(folder) for folder in answer["path"] if folder] + ([torch.folder.parent] if torch else [])
+    # On Windows, only the suffix of its modules tells a free-threaded Python.
+    is_free_threaded = any(re.match(r"\.cp\d+t-", suffix) for suffix in answer["module_suffixes"])
     return Interpreter(
         executable=executable,
-        python=answer["python"],
+        python=f"{answer['python'].rstrip('t')}t" if is_free_threaded else answer["python"],
         glibc=answer["glibc"],
         site_packages=tuple(dict.fromkeys(filter(_holds_packages, folders))),
         is_conda=(prefix / "conda-meta").is_dir(),
@@ -98,9 +122,9 @@ def chosen(named: str | None) -> Interpreter:
 
 def _locate(exe: str) -> Path:
     path = settings.user_path(exe)
-    if (path / "bin" / "python").exists():
-        path = path / "bin" / "python"
-    found = shutil.which(path.absolute() if "/" in exe or path.is_file() else path)
+    path = next((path / name for name in _PROGRAMS if (path / name).exists()), path)
+    # On Windows, `which` of Python 3.11 takes no Path.
+    found = shutil.which(str(path.absolute() if "/" in exe or path.is_file() else path))
     if found is None:
         raise BadInput(f"{exe} is not a program that can be run", _FIX)
     # Not resolved: a virtual environment's python is a link, and its place is what counts.

@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -326,8 +327,8 @@ def _looks_described(file: Path, row: Artifact | None) -> bool:
     described = [file, _beside(file, layout.METADATA)] if file.suffix == ".whl" else [file]
     sidecar = _beside(file, layout.DESCRIPTION)
     try:
-        written = sidecar.stat().st_ctime_ns
-        if any(one.stat().st_ctime_ns > written for one in described):
+        written = _changed_at(sidecar)
+        if any(_changed_at(one) > written for one in described):
             return False
         said = read_description(read_limited(sidecar), str(sidecar))
     except NewerSchema:
@@ -337,6 +338,12 @@ def _looks_described(file: Path, row: Artifact | None) -> bool:
     return said.size == file.stat().st_size and (
         not row or (row.path, row.sha256) == (said.path, said.sha256)
     )
+
+
+def _changed_at(file: Path) -> int:
+    status = file.stat()
+    # On Windows, ctime is when the file was made, and stays when it is written to.
+    return max(status.st_ctime_ns, status.st_mtime_ns) if sys.platform == "win32" else status.st_ctime_ns
 
 
 def _reader(dist: Path) -> Reader:

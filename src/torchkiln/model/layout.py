@@ -7,7 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 
@@ -97,7 +97,7 @@ def release_folder(variant: Variant | str, torch: str) -> str:
 def local_folder(root: str) -> Path | None:
     """The folder that a path or a file URL names; None for any other URL."""
     if root.lower().startswith("file:"):
-        return Path(unquote(urlsplit(root).path))
+        return settings.path_of_url(root)
     return None if "://" in root else settings.user_path(root).absolute()
 
 

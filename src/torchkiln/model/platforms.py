@@ -71,11 +71,33 @@ def host() -> Platform:
     """Where the compilers run. A cell's `platform` is where their output runs."""
     if (sys.platform, platform.machine(), platform.libc_ver()[0]) == ("linux", default().machine, "glibc"):
         return default()
+    require_linux("compiling")
     raise Unavailable(
-        f"builds need Linux with glibc, on x86-64 or aarch64, "
-        f"and this is {platform.system()} {platform.machine()}",
+        f"builds need Linux with glibc, on x86-64 or aarch64, and this is another, on {platform.machine()}",
         "build on such a machine, in a container, or on GitHub Actions",
     )
+
+
+def is_linux() -> bool:
+    return sys.platform == "linux"
+
+
+def require_linux(what: str) -> None:
+    if not is_linux():
+        system = {"win32": "Windows", "darwin": "macOS"}.get(sys.platform, sys.platform)
+        raise Unavailable(
+            f"{what} needs Linux, and this is {system}",
+            "use WSL on Windows (`wsl --install`), or a Linux machine or container. "
+            "Here, `torchkiln install NAME --index ROOT` installs a wheel that was built for this system",
+        )
+
+
+def subdir_of(machine: str) -> str:
+    """Return conda's name for a Linux processor, or for the wheel tag of another system."""
+    if machine.startswith("macosx_"):
+        return "osx-arm64" if machine.endswith("_arm64") else "osx-64"
+    named = {"x86_64": "linux-64", "win_amd64": "win-64", "win_arm64": "win-arm64", "win32": "win-32"}
+    return named.get(machine, f"linux-{machine}")
 
 
 def require_buildable(target: Platform) -> None:

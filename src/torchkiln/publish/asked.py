@@ -1,6 +1,7 @@
 """What each artifact's recipe asks for today, where that recipe can be found."""
 
 import functools
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -39,6 +40,8 @@ def apply(artifacts: Sequence[Artifact], recipes: dict[str, Recipe], source_of: 
 
 def _fingerprints(recipe: Recipe, source_of: SourceOf) -> dict[str, str]:
     try:
+        if recipe.test.files and sys.platform == "win32":
+            raise Unavailable("a checkout on Windows may have other line ends and no links")
         source = source_of(recipe) if recipe.test.files else None
     except Unavailable as error:
         report.warn(f"{error.message}; the tests of {recipe.name} count as `build` or `test` last saw them")

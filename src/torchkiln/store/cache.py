@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import stat
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -148,9 +149,9 @@ def workspace() -> Iterator[Path]:
     parent = settings.cache_dir() / "work"
     parent.mkdir(parents=True, exist_ok=True)
     with locks.locked(parent):
-        for leftover in parent.iterdir():
-            with suppress(OSError), locks.locked(leftover, wait=False) as abandoned:
-                if abandoned:
+        for leftover in parent.glob("[!.]*"):
+            with suppress(OSError):
+                if locks.is_free(leftover):
                     remove_tree(leftover)
         folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
         descriptor = locks.acquire(folder)
@@ -160,6 +161,7 @@ def workspace() -> Iterator[Path]:
         remove_tree(folder)
         if descriptor is not None:
             os.close(descriptor)
+        remove_tree(folder)  # Windows kept the lock's file while it was open
 
 
 def new_log(name: str) -> Path:
@@ -181,10 +183,11 @@ def remove_tree(folder: Path) -> None:
         return
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
-        # Build tools leave read-only folders behind.
-        for parent, _, _ in os.walk(folder):
-            with suppress(OSError):
-                Path(parent).chmod(0o700)
+        # Build tools leave read-only folders behind. git leaves read-only files, which Windows keeps.
+        for parent, _, files in os.walk(folder):
+            for name in (".", *(files if sys.platform == "win32" else ())):
+                with suppress(OSError):
+                    Path(parent, name).chmod(0o700)
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -153,7 +153,7 @@ def _opened(
     if not url.lower().startswith("file:"):
         with http.get(url, headers, timeout, decode=decode) as reply:
             yield reply
-    elif (path := Path(unquote(urlsplit(url).path))).is_file():
+    elif (path := settings.path_of_url(url)).is_file():
         with path.open("rb") as file:
             yield {}, iter(functools.partial(file.read, 1 << 20), b"")
     else:

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from html.parser import HTMLParser
 from pathlib import Path
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import urljoin
 
 from packaging.utils import canonicalize_name
 
-from torchkiln import report
+from torchkiln import report, settings
 from torchkiln.errors import Forbidden, NotFound, Unreachable
 from torchkiln.store import cache, download, mirrors
 
@@ -21,7 +21,7 @@ def configured(project: str) -> list[str]:
 
 def links(page: str) -> list[str]:
     """`page` may be a folder of files."""
-    if page.startswith("file:") and (folder := Path(unquote(urlsplit(page).path))).is_dir():
+    if page.startswith("file:") and (folder := settings.path_of_url(page)).is_dir():
         if not (folder / "index.html").is_file():
             return [file.as_uri() for file in sorted(folder.iterdir())]
         page = (folder / "index.html").as_uri()

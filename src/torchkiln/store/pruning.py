@@ -1,6 +1,7 @@
 """What the cache holds, and removing some of it without harm to a running build."""
 
 import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -111,7 +112,7 @@ def _remove(item: CacheItem) -> bool:
             with cache.workspace() as own:
                 work = own.parent
             stack.enter_context(locks.locked(work))
-            guards = [settings.cache_dir() / cache.DOWNLOADS_LOCK, *work.iterdir()]
+            guards = [settings.cache_dir() / cache.DOWNLOADS_LOCK, *work.glob("[!.]*")]
         if not all(stack.enter_context(locks.locked(guard, wait=False)) for guard in guards):
             return False
         cache.sidecar(item.folder, "json").unlink(missing_ok=True)
@@ -132,7 +133,7 @@ def _item(kind: str, folder: Path) -> CacheItem:
                 status = os.lstat(f"{parent}/{name}")
             except OSError:  # a running build took it away
                 continue
-            files[status.st_ino] = status.st_blocks * 512
+            files[status.st_ino] = status.st_size if sys.platform == "win32" else status.st_blocks * 512
             newest = max(newest, status.st_mtime)
     manifest = cache.sidecar(folder, "json")
     return CacheItem(

@@ -6,8 +6,9 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from urllib.parse import unquote, urldefrag, urlsplit
+from urllib.parse import urldefrag
 
+from torchkiln import settings
 from torchkiln.errors import Unavailable
 from torchkiln.store import cache, download
 
@@ -20,7 +21,7 @@ def opened(link: str) -> Iterator[zipfile.ZipFile]:
     with ExitStack() as stack:
         source: Any
         if url.startswith("file:"):
-            source = unquote(urlsplit(url).path)
+            source = settings.path_of_url(url)
         elif first := download.read_range(url, "0-0"):
             source = io.BufferedReader(_RemoteFile(url, first[1]), _READ_AHEAD)
         else:

@@ -6,9 +6,11 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from support import artifacts as tiny
+from torchkiln import formats
 from torchkiln.cli import main
 from torchkiln.host.torch_install import InstalledTorch
 from torchkiln.index import tree
+from torchkiln.index.describe import describe
 from torchkiln.install import choose
 from torchkiln.model.variant import Variant
 
@@ -48,13 +50,21 @@ def test_a_page_lists_every_platform_of_one_variant(site):
         ("rocm7.1", "x86_64", [f"a-1+rocm7.1.torch2.11-cp312-cp312-{LINUX}.whl"]),
         ("rocm7.0", "x86_64", []),
         ("cpu", "aarch64", []),
+        ("cu130", "win_amd64", ["a-1+cu130.torch2.11-cp312-cp312-win_amd64.whl"]),
+        ("cu130", "win_arm64", []),
+        ("cpu", "win_amd64", []),
+        ("cpu", "macosx_14_5_arm64", ["a-1+cpu.torch2.11-cp312-cp312-macosx_14_0_arm64.whl"]),
+        ("cpu", "macosx_26_0_arm64", ["a-1+cpu.torch2.11-cp312-cp312-macosx_14_0_arm64.whl"]),
+        ("cpu", "macosx_13_6_arm64", []),
+        ("cpu", "macosx_14_5_x86_64", []),
     ],
 )
 def test_install_chooses_by_platform(site, variant, machine, expected):
     torch = InstalledTorch(f"2.11.0+{variant}", "2.11", Variant.parse(variant), True, Path("torch"))
-    verdicts = choose.judge(
-        tree.artifacts(site), choose.InstallTarget("3.12", "2.36", machine, torch), SpecifierSet()
+    target = choose.InstallTarget(
+        "3.12", "2.36" if machine in ("x86_64", "aarch64") else None, machine, torch
     )
+    verdicts = choose.judge(tree.artifacts(site), target, SpecifierSet())
     assert [one.artifact.file for one in verdicts if not one.objections] == expected
 
 
@@ -63,3 +73,24 @@ def test_a_rocm_wheel_with_no_label_is_adopted_as_stated(tmp_path):
     stated = ["--variant", "ROCm6.4", "--torch", "2.9"]
     assert main(["index", "--dist", str(tmp_path / "dist"), "--add", str(file), *stated]) == 0
     assert [one.path for one in tree.artifacts(tmp_path / "dist")] == [f"whl/torch2.9/rocm6.4/{file.name}"]
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64", "win_amd64", "macosx_14_5_arm64"])
+def test_a_conda_package_fits_only_its_own_platform(tmp_path, machine):
+    package = describe(tiny.conda_package(tmp_path))
+    objections = list(formats.of(package.format).objections(package, "3.9", None, machine))
+    assert objections == ([] if machine == "x86_64" else ["for another platform, linux-64"])
+
+
+@pytest.mark.parametrize(
+    ("tag", "torch"), [(LINUX, "2.5"), (ARM, "2.6"), ("win_amd64", "2.7"), ("macosx_14_0_arm64", "2.8")]
+)
+def test_a_wheels_torch_is_the_one_that_it_requires_on_its_own_platform(tmp_path, tag, torch):
+    markers = {
+        "2.5": "platform_machine == 'x86_64'",
+        "2.6": "platform_machine == 'aarch64'",
+        "2.7": "sys_platform == 'win32' and platform_machine == 'AMD64'",
+        "2.8": "platform_system == 'Darwin'",
+    }
+    pins = [f"Requires-Dist: torch=={release}.*; {marker}" for release, marker in markers.items()]
+    assert describe(tiny.write_wheel(tmp_path, "a", "1+cpu", {}, pins, tag=f"py3-none-{tag}")).torch == torch

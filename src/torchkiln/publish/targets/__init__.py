@@ -36,7 +36,7 @@ def opened(destination: str, *, single_publisher: bool = False) -> Iterator[Targ
     elif is_github(text) or _GIT.fullmatch(text):
         with cache.workspace() as scratch:
             yield (GitHubTarget if is_github(text) else GitTarget)(text, scratch)
-    elif text and not re.match(r"(?i)(?!file:)\w+:", text) and (folder := layout.local_folder(text)):
+    elif text and not re.match(r"(?i)(?!file:|[a-z]:)\w+:", text) and (folder := layout.local_folder(text)):
         yield FolderTarget(folder)
     else:
         raise BadInput(f"cannot publish to {destination!r}", f"name {HELP}")

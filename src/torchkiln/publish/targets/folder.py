@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 import shlex
+import sys
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -112,7 +113,10 @@ class FolderTarget(Target):
 
 def _fsync(*paths: Path) -> None:
     for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
+        # Windows syncs only what is open for writing, and opens no folder.
+        if sys.platform == "win32" and path.is_dir():
+            continue
+        descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
         try:
             os.fsync(descriptor)
         except OSError as error:

@@ -6,6 +6,8 @@ made on top, and the push, which is never forced, is the conditional write.
 
 import hashlib
 import re
+import shutil
+import sys
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -38,7 +40,7 @@ class GitTarget(Target):
         self._parent: str | None = None
         self._blobs: dict[str, str] = {}
         self._staged: dict[str, Path] = {}
-        is_path = ":" not in url.partition("/")[0]
+        is_path = ":" not in url.partition("/")[0] or bool(Path(url).drive)
         self._url = settings.user_path(url).absolute().as_uri() if is_path else url
         if not url or url.startswith("-") or {"..", ".git"} & set(self._prefix.lower().split("/")):
             raise BadInput(f"{destination} is not a git destination", "write it like git+URL#branch:folder")
@@ -137,10 +139,12 @@ class GitTarget(Target):
     def _stage(self, path: str, content: Upload | bytes) -> None:
         staged = self._scratch / hashlib.sha256(path.encode()).hexdigest()
         staged.unlink(missing_ok=True)
-        if isinstance(content, Upload):
-            staged.symlink_to(content.source.absolute())
-        else:
+        if not isinstance(content, Upload):
             staged.write_bytes(content)
+        elif sys.platform == "win32":  # where a link needs a privilege
+            shutil.copyfile(content.source, staged)
+        else:
+            staged.symlink_to(content.source.absolute())
         self._staged[path] = staged
 
     def _fetch(self, depth: str, refspec: str) -> None:
