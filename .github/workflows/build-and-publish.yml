@@ -356,6 +356,26 @@ jobs:
           GIT_CONFIG_KEY_0: credential.${{ github.server_url }}.helper
           GIT_CONFIG_VALUE_0: "!gh auth git-credential"
 
+  # A push with the workflow's own token starts no Pages build. This job names no permissions, and so has the
+  # caller's: GitHub refuses the whole call if a job asks for one that the caller does not grant.
+  pages:
+    name: Ask GitHub Pages to serve it
+    needs: publish
+    if: >-
+      !cancelled() && needs.publish.result == 'success'
+      && (inputs.destination == '' || contains(inputs.destination, github.repository))
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - id: request
+        continue-on-error: true # before the first release there is no branch for Pages to serve
+        run: gh api --method POST "repos/$GITHUB_REPOSITORY/pages/builds"
+        env:
+          GH_TOKEN: ${{ github.token }}
+      - if: steps.request.outcome == 'failure'
+        run: |
+          printf '%s\n' '::warning::The site may be out of date. Have Pages serve the branch, and grant this workflow "pages: write".'
+
   # PyPI does not accept a reusable workflow as a trusted publisher, so the caller's own job uploads these.
   pypi:
     name: Write the files for PyPI

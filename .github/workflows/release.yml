@@ -11,6 +11,7 @@ jobs:
     uses: ./.github/workflows/build-and-publish.yml
     permissions:
       contents: write # to push the gh-pages branch
+      pages: write # to have that branch served
       id-token: write # to sign the attestation
       attestations: write # to store it
     with:

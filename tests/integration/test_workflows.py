@@ -51,13 +51,14 @@ def test_steps_only_install_and_call_nox_or_torchkiln(workflow):
     for job in document["jobs"].values():
         for step in job.get("steps", ()):
             for line in step.get("run", "").splitlines():
-                assert re.fullmatch(r"#.*|(pip install|nox|torchkiln|printf) [^;&|`]+", line)
+                assert re.fullmatch(r"#.*|(pip install|nox|torchkiln|printf|gh api) [^;&|`]+", line)
 
 
 def test_a_caller_that_grants_only_contents_keeps_working():
     """GitHub refuses the whole call if any job asks for more, even a job that would be skipped."""
     jobs = dict(RELEASE["jobs"])
-    attest = jobs.pop("attest")
+    attest, pages = jobs.pop("attest"), jobs.pop("pages")
+    assert "permissions" not in pages and not any("uses" in step for step in pages["steps"])
     assert {name for job in jobs.values() for name in job["permissions"]} == {"contents"}
     assert RELEASE[True]["workflow_call"]["inputs"]["attest"]["default"] is False
     # It inherits the caller's token, so it runs none of the project's code.
@@ -68,8 +69,16 @@ def test_a_caller_that_grants_only_contents_keeps_working():
     ]
 
 
-def test_the_documented_caller_passes_actionlint(tmp_path):
-    caller = re.search(r"```yaml\n(.+?)```", (REPOSITORY / "docs/moving-in.md").read_text(), re.DOTALL)[1]
+@pytest.mark.parametrize("origin", ["docs/moving-in.md", "docs/github-actions.md", "init"])
+def test_a_caller_fits_todays_workflow_and_lets_it_start_a_pages_build(origin, tmp_path, kiln):
+    if origin == "init":
+        assert "OWNER and COMMIT" in kiln("init", tmp_path / "my-ops").out
+        caller = (tmp_path / "my-ops/.github/workflows/wheels.yml").read_text()
+    else:
+        caller = re.search(r"```yaml\n(.+?)```", (REPOSITORY / origin).read_text(), re.DOTALL)[1]
+    # A tag that is written down here may not exist, or may lack the inputs that the docs show.
+    assert set(re.findall(r"OWNER/torchkiln\S*@(\S+)", caller)) == {"COMMIT"}
+    assert yaml.safe_load(caller)["jobs"]["wheels"]["permissions"]["pages"] == "write"
     shutil.copytree(REPOSITORY / ".github", tmp_path / ".github")
     (tmp_path / ".git").mkdir()
     # As a local call, whose inputs and outputs actionlint checks.

@@ -142,7 +142,11 @@ class GitHub:
 
     def _page(self, request, rows):
         size, number = min(int(request.query.get("per_page", 30)), 100), int(request.query.get("page", 1))
-        return self._json(rows[(number - 1) * size : number * size])
+        page = rows[(number - 1) * size : number * size]
+        # The real list holds each release's assets, and times out on too many.
+        if sum(len(row.get("assets", ())) for row in page) > 3000:
+            raise Refusal(504, "We couldn't respond to your request in time.")
+        return self._json(page)
 
     def _json(self, value):
         def shown(row):

@@ -30,6 +30,7 @@ def run(args: argparse.Namespace) -> int:
     report.result("  torchkiln build --variant cpu")
     if scaffold.github_origin()[0] == scaffold.UNKNOWN_REPOSITORY:
         report.result(
-            "Before the first tag, replace OWNER in .github/workflows/wheels.yml with torchkiln's owner."
+            "Before the first tag, replace OWNER and COMMIT in .github/workflows/wheels.yml "
+            "with the owner and a commit of torchkiln's repository."
         )
     return 0

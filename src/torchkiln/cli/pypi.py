@@ -57,4 +57,6 @@ def _files_of(recipe: Recipe, args: argparse.Namespace, scratch: Path) -> list[P
         found = secrets.in_files({archive.name: archive}, masking.private_texts(job))
         secrets.refuse(found, recipe.waived_secrets, "write the files for PyPI")
         pypi.warn_of_added_data(archive, chosen, source)
-    return [*filter(None, [archive]), *(unlabel(one.file, scratch) for one in chosen)]
+    files = [*filter(None, [archive]), *(unlabel(one.file, scratch) for one in chosen)]
+    pypi.refuse_closed_release(artifact, files)
+    return files

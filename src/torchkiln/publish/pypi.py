@@ -1,12 +1,18 @@
 """Which wheels of a workspace go to PyPI, which has no local versions, and so one build for each Python."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
 
 from torchkiln import report
 from torchkiln.archives import reader
-from torchkiln.errors import BadInput, Failed
+from torchkiln.errors import BadInput, Failed, Unavailable
 from torchkiln.index import ledger, tree
 from torchkiln.index.catalogue import Catalogue
 from torchkiln.model import requirements, table
@@ -19,11 +25,12 @@ from torchkiln.publish.targets.base import Limits
 from torchkiln.publish.targets.folder import FolderTarget
 from torchkiln.recipes import cells
 from torchkiln.recipes.schema import Recipe, StagedSource
-from torchkiln.store import atomic
+from torchkiln.store import atomic, download, mirrors
 from torchkiln.testing import selection as built
 from torchkiln.testing.job import TestJob
 
 _SIZE_LIMIT = 100 << 20  # until PyPI's administrators raise it for a project
+_OPEN_FOR = timedelta(days=14)
 _CODE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".py")
 
 
@@ -133,6 +140,33 @@ def admit(
             )
     planner = Planner(FolderTarget(scratch), Limits(), allow_untested, recipes)
     return planner.plan(artifacts, workspace, {}, Catalogue())
+
+
+def refuse_closed_release(artifact: Artifact, files: Sequence[Path]) -> None:
+    """Raise if PyPI has had this version for too long to take these files. pip's index stands for PyPI."""
+    page = f"{mirrors.pip_mirrors().index_url}/{canonicalize_name(artifact.name)}/"
+    try:
+        listed = json.loads(download.read(page, headers={"Accept": "application/vnd.pypi.simple.v1+json"}))
+        uploaded = {
+            row["filename"]: datetime.fromisoformat(row["upload-time"])
+            for row in listed["files"]
+            if _version_of(row["filename"]) == Version(artifact.public_version)
+        }
+        is_closed = bool(uploaded) and datetime.now(UTC) - min(uploaded.values()) > _OPEN_FOR
+    except (Unavailable, ValueError, LookupError, TypeError):
+        return  # a new project, or an index that tells no times; PyPI itself still decides
+    if is_closed and (new := [file.name for file in files if file.name not in uploaded]):
+        raise Failed(
+            f"PyPI has had {artifact.name} {artifact.public_version} since {min(uploaded.values()).date()}, "
+            f"and takes no new file such as {new[0]} for a release that is over {_OPEN_FOR.days} days old",
+            "give the project a new version, such as a post-release, and build that",
+        )
+
+
+def _version_of(file: str) -> Version | None:
+    with suppress(ValueError):
+        return (parse_wheel_filename(file) if file.endswith(".whl") else parse_sdist_filename(file))[1]
+    return None
 
 
 def deliver(files: Sequence[Path], folder: Path) -> None:

@@ -8,7 +8,6 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from torchkiln import __version__
 from torchkiln.errors import BadInput
 from torchkiln.model import table
 from torchkiln.model.torch import FormatName, TorchBuild
@@ -114,7 +113,7 @@ def github_origin() -> tuple[str, str]:
     github = re.search(r"[/@]github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?/?$", origin.get("url", ""))
     if github and "vcs_info" in origin:
         return github[1], origin["vcs_info"]["commit_id"]
-    return UNKNOWN_REPOSITORY, f"v{__version__}"
+    return UNKNOWN_REPOSITORY, "COMMIT"
 
 
 def _module_name(name: str) -> str:

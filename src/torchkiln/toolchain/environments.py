@@ -123,7 +123,11 @@ def requirements_layer(
             pins = _solve_without_index(needed, options, choice) if is_cut_off else _solve(needed, options)
             needs_torch = "torch" in pins or not choice.is_released
             if needs_torch and is_cut_off:
-                pins = {name: line for name, line in pins.items() if not _FROM_TORCH.fullmatch(name)}
+                pins = {
+                    name: line
+                    for name, line in pins.items()
+                    if name in names or not _FROM_TORCH.fullmatch(name)
+                }
             elif needs_torch:
                 if "torch" in pins:
                     # Again without torch, to learn what the others need for themselves.

@@ -245,19 +245,46 @@ def test_a_faulty_table_is_the_projects_fault(image, project, table, status, mes
     assert re.search(message, done.stderr, re.DOTALL), done.stderr
 
 
-@pytest.mark.slow
-def test_an_images_own_python_builds(image, project, tmp_path):
-    # As in PyPA's images: a link to the interpreter, which has packages of its own.
-    own, prefix = "/opt/_internal/cpython-3.10", layers.python("3.10").prefix
+OWN_PYTHON = "/opt/_internal/cpython-3.10"
+
+
+@pytest.fixture(scope="module")
+def like_pypas(image):
+    """An image with a link to its own Python, which has packages of its own and no libpython."""
+    own, prefix = OWN_PYTHON, layers.python("3.10").prefix
     arrange = (
         f"mkdir -p /opt/python /opt/_internal && mv /opt/new {own} && ln -s {own} /opt/python/cp310-cp310"
         f" && cd {own} && sed -i s#{prefix}#{own}#g lib/python3.10/_sysconfigdata*.py"
-        " && bin/python -m ensurepip --default-pip"
+        " && find . -name 'libpython*' -delete && bin/python -m ensurepip --default-pip"
     )
     with derived(image, f"{IMAGE}-python", [(prefix, "/opt/new")], arrange) as name:
-        done = build(project, "--builder", "cibuildwheel", TORCHKILN_IMAGE=name)
+        yield name
+
+
+@pytest.mark.slow
+def test_a_project_that_asks_for_libpython_makes_auto_go_native(like_pypas, project, tmp_path):
+    (project / "setup.py").unlink()
+    (project / "pyproject.toml").write_text(
+        '[build-system]\nrequires = ["scikit-build-core"]\nbuild-backend = "scikit_build_core.build"\n'
+        '[project]\nname = "tiny"\nversion = "1.0"\n'
+    )
+    (project / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.26)\nproject(tiny C)\n"
+        "find_package(Python REQUIRED COMPONENTS Interpreter Development)\n"
+        "Python_add_library(_C MODULE tiny.c WITH_SOABI)\ninstall(TARGETS _C DESTINATION tiny)\n"
+    )
+    refused = build(project, "--builder", "cibuildwheel", TORCHKILN_IMAGE=like_pypas)
+    assert (refused.returncode, "Development.Module" in refused.stderr) == (3, True), refused.stderr
+    done = build(project, TORCHKILN_IMAGE=like_pypas)
+    assert "builder: native, since the project asks for libpython" in done.stderr
+    assert (done.returncode, contents(tmp_path / "dist")[1]["builder"]) == (0, "native"), done.stderr
+
+
+@pytest.mark.slow
+def test_an_images_own_python_builds(like_pypas, project, tmp_path):
+    done = build(project, "--builder", "cibuildwheel", TORCHKILN_IMAGE=like_pypas)
     assert done.returncode == 0, done.stderr
-    assert seen(done.log)["prefix"] == own
+    assert seen(done.log)["prefix"] == OWN_PYTHON
     assert re.search("-I/opt/(python|_internal)/", done.log)
     assert "tests passed" in done.stdout
     assert build(project, "--builder", "native", "--no-test", dist="native").returncode == 0

@@ -394,3 +394,15 @@ def test_only_what_lies_on_the_branch_counts_against_its_limits(github, dist, tm
     assert resize("whl/*/*.whl.json", (2 << 30) - 1).status == 0
     assert "up to 2.1 GB" in resize("whl/*/*.whl.json", 2 << 30).err
     assert "up to 104.9 MB" in resize("conda/*/*.bz2.json", 200 << 20).err
+
+
+def test_releases_too_large_to_list_at_once_are_listed_a_few_at_a_time(github, dist, tmp_path, pauses):
+    assert github.publish(dist).status == 0
+    for number in range(130):
+        release = github.add_release(f"other-{number}")
+        for asset in range(900 if number < 6 else 0):
+            github.add_asset(release, f"{asset}.whl")
+    tiny.add_tested(dist, tiny.wheel(tmp_path, "cpu"))
+    assert github.publish(dist).status == 0
+    assert served(github) == paths(dist)
+    assert [len(one["assets"]) for one in github.releases if one["tag_name"].startswith(TAG)] == [2]

@@ -1,7 +1,9 @@
 """Which wheels `pypi` takes. The sdist, which needs a toolchain, is left to the integration test."""
 
+import json
 import tarfile
 import zipfile
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,6 +11,7 @@ import pytest
 
 from support import artifacts as tiny
 from support.files import write_files
+from support.servers import served
 from torchkiln.build import sdist
 from torchkiln.build.sources import stage
 from torchkiln.recipes import load
@@ -20,6 +23,7 @@ MATRIX = 'torch = ["2.9.1", "2.10.0"]\nvariants = ["cpu", "cu126", "cu128"]\npyt
 @pytest.fixture
 def workspace(tmp_path, scratch, kiln, monkeypatch):
     monkeypatch.setattr(sdist, "build", lambda *_: None)
+    monkeypatch.setenv("PIP_INDEX_URL", (tmp_path / "no-index").as_uri())
 
     def add(variant="cu128", torch="2.10.0", python="3.11", *, matrix=MATRIX, outcome="passed", **options):
         write_files(tmp_path / "tiny", {"pyproject.toml": PROJECT + matrix})
@@ -116,3 +120,27 @@ def test_a_recipe_with_a_bad_extra_page_is_refused(kiln, tmp_path):
     recipe = '[tool.torchkiln.publish]\nextra-pages = ["whl/{torch}.html"]\n'
     done = kiln("matrix", write_files(tmp_path, {"pyproject.toml": PROJECT + MATRIX + recipe}))
     assert done.status == 2 and "publish.extra-pages" in done.err and "lacks {variant}" in done.err
+
+
+@pytest.mark.parametrize(
+    ("listed", "days", "status"),
+    [
+        ("tiny-0.1.tar.gz", 15, 1),
+        ("tiny-0.1.0.tar.gz", 13, 0),
+        ("tiny-0.0.9.tar.gz", 15, 0),
+        ("tiny-0.1.0-cp311-cp311-manylinux_2_17_x86_64.whl", 15, 0),
+    ],
+)
+def test_a_release_takes_new_files_for_14_days(workspace, tmp_path, monkeypatch, listed, days, status):
+    workspace.add()
+    time = f"{datetime.now(UTC) - timedelta(days=days):%Y-%m-%dT%H:%M:%S.%fZ}"
+    rows = [{"filename": name, "upload-time": time} for name in (listed, "tiny-0.0.1.win32.exe")]
+    write_files(tmp_path, {"simple/tiny/index.html": json.dumps({"files": rows})})
+    with served(tmp_path / "simple") as url:
+        monkeypatch.setenv("PIP_INDEX_URL", url)
+        done = workspace.pypi()
+    assert (done.status, "over 14 days old" in done.err, Path("out").exists()) == (
+        status,
+        bool(status),
+        not status,
+    )

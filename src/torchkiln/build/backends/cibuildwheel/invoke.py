@@ -20,6 +20,10 @@ from torchkiln.toolchain.container.probe import ImageContents
 # All but the user's settings for cibuildwheel, and what makes it colour its log or write a CI job's summary.
 _INHERITED = re.compile(r"(?!CIBW_|CI$|GITHUB_|TRAVIS$|APPVEYOR$|AZURE_HTTP_USER_AGENT|FORCE_COLOR)")
 _IMAGE_TOO_OLD = re.compile(r"version `(GLIBC|GLIBCXX|CXXABI)_[\d.]+' not found")
+# PyPA's images have none: https://github.com/pypa/manylinux/issues/484
+_NO_LIBPYTHON = re.compile(
+    r"Could NOT find Python\w*\s+\(missing:[^)]*(Development\.Embed|_LIBRARIES)|cannot find -lpython3"
+)
 _OWN_ERROR = re.compile(r"^(?:SystemExit: )?(?:Error: |cibuildwheel: (?:error: )?)(.*)", re.MULTILINE)
 _HOOK = re.compile(r"Running before_(all|build)\.\.\.\n(?!(?s:.*)\nBuilding \w)")
 # These beat the project's table. The stamp, the audit and the smoke test follow on the host.
@@ -115,6 +119,11 @@ def _failure(done: process.Completed, container: Container, job: Job, *, started
         return UnfitContainer(
             f"the build cannot run in {container.image.name}: {cause} ({log})",
             "set TORCHKILN_IMAGE to another image, or pass --builder native",
+        )
+    if _NO_LIBPYTHON.search(output):
+        return UnfitContainer(
+            f"the project asks for libpython, which {container.image.name} lacks ({log})",
+            "ask CMake for Python's Development.Module in place of Development, or pass --builder native",
         )
     if "a pure Python wheel was generated" in output:
         return Failed(

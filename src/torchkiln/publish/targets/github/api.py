@@ -20,7 +20,8 @@ from torchkiln.store import download, http
 TOKEN_FIX = (
     "set GH_TOKEN to a token that may write the repository's contents, such as with GH_TOKEN=$(gh auth token)"
 )
-_PAGE_SIZE = 100
+# Each divides the one before it, so that a listing can go on where it was.
+_PAGE_SIZES = (100, 20, 5, 1)
 _LONGEST_WAIT = 3700  # every limit of GitHub's starts again within the hour
 _RATE_LIMIT_WAITS = 8
 
@@ -45,6 +46,7 @@ class GitHubApi:
     def __init__(self, repository: str) -> None:
         self.repository = repository
         self._root = f"{settings.github_api()}/repos/{repository}"
+        self._page_sizes: dict[str, list[int]] = {}
 
     def call(self, method: str, path: str = "", body: object = None, *, missing_ok: bool = False) -> Any:
         """Its JSON. An outage raises Interrupted at once for a POST, which may have had its effect."""
@@ -56,10 +58,22 @@ class GitHubApi:
         return attempt() if method == "POST" else download.retried(attempt)
 
     def pages(self, path: str) -> Iterator[dict[str, Any]]:
-        for number in itertools.count(1):
-            rows = self.call("GET", f"{path}?per_page={_PAGE_SIZE}&page={number}", missing_ok=True) or []
-            yield from rows
-            if len(rows) < _PAGE_SIZE:
+        """Yield a list's rows. A release brings all its assets, and GitHub times out on too many of those."""
+        sizes, seen = self._page_sizes.setdefault(path, list(_PAGE_SIZES)), 0
+
+        def attempt() -> list[dict[str, Any]]:
+            while True:
+                url = f"{self._root}{path}?per_page={sizes[0]}&page={seen // sizes[0] + 1}"
+                may_shrink = path == "/releases" and len(sizes) > 1
+                reply = self._send("GET", url, None, allowed=(404, 502, 504) if may_shrink else (404,))
+                if reply.status_code not in (502, 504):
+                    return [] if reply.status_code == 404 else list(self._json(reply))
+                del sizes[0]
+
+        while True:
+            yield from (rows := download.retried(attempt))
+            seen += len(rows)
+            if len(rows) < sizes[0]:
                 return
 
     def upload(self, url: str, file: Path) -> Any:
