@@ -6,10 +6,14 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
+from torchkiln import settings
 from torchkiln.audit import names
 from torchkiln.audit.context import AuditContext
 from torchkiln.audit.environment import Environment
 from torchkiln.binary import mangling
+from torchkiln.formats import torches
 from torchkiln.host import conda_prefix
 from torchkiln.model.versions import numbers
 
@@ -50,13 +54,19 @@ def other_build(audit: AuditContext) -> str:
         return (
             f"install a build for torch {torch.release} and {torch.variant}, or compile it against this torch"
         )
-    fix = f"install the {metadata.name} that is built for torch {torch.release} and {torch.variant}"
-    if metadata.record:
-        fix += f": torchkiln install {metadata.name} --index <its index>"
-    else:
-        fix += ", or compile it from source with pip's --no-build-isolation"
+    fix = rebuild(audit.environment, metadata.name)
     wanted = audit.expected.torch or audit.expected.pin.only
     return f"{fix}; or go back to torch {wanted}" if wanted and wanted != torch.release else fix
+
+
+def rebuild(environment: Environment, name: str) -> str:
+    """Return the command that replaces an installed extension with one that fits torch and the GPUs."""
+    name, python = canonicalize_name(name), environment.python
+    command = f"torchkiln install {name}" if name in torches.COMPANIONS else f"torchkiln rebuild {name}"
+    active = settings.get("VIRTUAL_ENV") or settings.get("CONDA_PREFIX")
+    if python and not (active and Path(active).resolve() == python.prefix.resolve()):
+        return f"run: {command} --interpreter {shlex.quote(str(python.executable))}"
+    return f"run: {command}"
 
 
 def install(environment: Environment, requirement: str) -> str:

@@ -45,7 +45,7 @@ def check(machine: Machine, names: Collection[str] | None = None) -> Iterator[Ex
                 raise BadInput(f"it has lost {some(lost)}")
             yield examine(machine, distribution.read())
         except (BadInput, OSError) as error:
-            fix = f"run: pip install --force-reinstall --no-deps {name}"
+            fix = advice.rebuild(machine.environment, name)
             damaged = Finding("damaged-package", "error", name, f"cannot be read: {error}", fix)
             yield Extension(name, "", "", (), (), (damaged,))
 
@@ -107,5 +107,5 @@ def _unreleased_torch(machine: Machine, audit: AuditContext) -> Iterator[Finding
     pin = audit.expected.pin
     is_for_a_release = audit.expected.torch or (pin.only and torch.plain_version not in pin.text)
     if is_for_a_release and any(audit.unstable_symbols(elf) for _, elf in audit.libraries):
-        fix = f"build it for this torch: torchkiln build SOURCE --interpreter {machine.python.executable}"
+        fix = advice.other_build(audit)
         yield Finding("unreleased-torch", "warning", audit.contents.name, torch.mismatch_with_release, fix)

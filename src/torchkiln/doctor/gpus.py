@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from torchkiln import settings
-from torchkiln.audit import coverage
+from torchkiln.audit import advice, coverage
 from torchkiln.binary.device import DeviceCode
 from torchkiln.doctor.machine import Machine
 from torchkiln.host.gpu import Driver, Gpu
@@ -86,12 +86,9 @@ def _driver_runs(code: DeviceCode, driver: Driver) -> bool:
 def _advice(machine: Machine, name: str, gpu: Gpu, driver: Driver) -> str:
     torch = machine.python.torch
     if name == "torch" or torch is None or torch.cuda is None or not _torch_runs(machine, gpu, driver):
-        rest = "" if name == "torch" else f", then install the {name} for that torch"
+        rest = "" if name == "torch" else f", and then {advice.rebuild(machine.environment, name)}"
         return torch_to_install(machine, gpu, driver) + rest
-    return (
-        f"install a build of {name} for torch {torch.release} and {torch.variant} that has arch {gpu.arch}, "
-        f'or compile it with TORCH_CUDA_ARCH_LIST="{gpu.arch}"'
-    )
+    return advice.rebuild(machine.environment, name)
 
 
 def _torch_runs(machine: Machine, gpu: Gpu, driver: Driver) -> bool:

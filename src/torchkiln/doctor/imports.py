@@ -2,6 +2,7 @@
 
 import linecache
 import re
+import shlex
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,9 +36,7 @@ class _Failure:
     error: str
     frames: tuple[tuple[str, str], ...]  # each file and line, the innermost first
     hangs: bool
-
-    def passes_through(self, file: str) -> bool:
-        return any(name.endswith(file) for name, _ in self.frames)
+    lock: str = ""  # the file that torch waits for
 
 
 def check(python: Interpreter, distribution: Distribution) -> list[Finding]:
@@ -76,7 +75,8 @@ def _read(done: process.Completed) -> _Failure:
     lines = said.strip().splitlines()
     if said.startswith("Traceback"):
         error = next((line for line in lines[1:] if line[:1].strip()), "")
-        return _Failure(error, tuple(PYTHON_FRAME.findall(said)[::-1]), hangs=error == "KeyboardInterrupt")
+        lock = said.partition("\nwaits for: ")[2].rstrip("\n")
+        return _Failure(error, tuple(PYTHON_FRAME.findall(said)[::-1]), error == "KeyboardInterrupt", lock)
     if said.startswith(("Timeout", "Fatal")):
         # faulthandler lists the main thread last.
         frames = PYTHON_FRAME.findall(said.rpartition("most recent call first")[2])
@@ -106,10 +106,10 @@ def _explain(module: str, failure: _Failure, distribution: Distribution) -> Find
 
 def _explain_wait(module: str, failure: _Failure, where: str) -> Finding:
     message = f"has not finished its import after {SECONDS} s{where}"
-    if failure.passes_through("/file_baton.py"):
-        fix = "start your program with `torchkiln run -- COMMAND`, whose locks end with their process"
+    if failure.lock:
+        fix = f"unless another process is compiling there, run: rm {shlex.quote(failure.lock)}"
         return Finding("import-hangs", "error", module, f"{message}: it waits for a compile's lock", fix)
-    if failure.passes_through("/cpp_extension.py"):
+    if any(file.endswith("/cpp_extension.py") for file, _ in failure.frames):
         fix = f'let it finish once: torchkiln run -- python -c "import {module}"'
         return Finding("import-compiles", "warning", module, f"{message}: it is compiling", fix)
     return Finding("import-hangs", "error", module, message, "see what that line waits for")
@@ -117,6 +117,6 @@ def _explain_wait(module: str, failure: _Failure, where: str) -> Finding:
 
 def _own_place(failure: _Failure, distribution: Distribution) -> str:
     for file, line in failure.frames:
-        if any(file.endswith(f"/{path}") for path in distribution.import_paths):
+        if Path(file) in distribution.import_paths.values():
             return f", at {file}:{line} ({linecache.getline(file, int(line)).strip()})"
     return ""

@@ -1,5 +1,6 @@
 """The distributions in a site-packages folder, found without importing any."""
 
+import ast
 import csv
 import json
 import os
@@ -23,6 +24,8 @@ from torchkiln.packages import contents
 from torchkiln.packages.metadata import collect
 
 _REQUIRES_TORCH = re.compile(r"Requires-Dist: *torch(?![\w.-])(?!.*\bextra *==).*", re.IGNORECASE)
+# Where setuptools notes the place of each package of an editable install.
+_MAPPING = re.compile(r"MAPPING\b[^=]*= *(\{.*\})")
 _IMPORTS_TORCH = re.compile(r"(import|from) torch\b")
 
 
@@ -42,9 +45,9 @@ class Distribution:
     def paths(self) -> list[str]:
         """Its files, relative to site-packages."""
         site = self.info.parent
-        if record := self._lines("RECORD"):
-            with suppress(csv.Error):
-                return list(dict.fromkeys([row[0] for row in csv.reader(record) if row] + self._in_place()))
+        if self._recorded:
+            in_place = (str(path) for path in self._in_place.values() if path.suffix != ".py")
+            return list(dict.fromkeys([*self._recorded, *in_place]))
         if listed := self._lines("installed-files.txt"):
             return [os.path.relpath(self.info / line, site) for line in listed]
         found = []
@@ -55,9 +58,9 @@ class Distribution:
         return found
 
     @cached_property
-    def import_paths(self) -> list[str]:
-        """Its files, each relative to the folder that Python imports it from."""
-        return self.paths
+    def import_paths(self) -> dict[str, Path]:
+        """Its files, each by its path below the folder that Python imports it from."""
+        return {name: self.info.parent / name for name in self._recorded or self.paths} | self._in_place
 
     def libraries(self) -> Iterator[tuple[str, elf.Elf]]:
         """Its shared libraries, without their symbols. One that cannot be read is passed over."""
@@ -78,7 +81,9 @@ class Distribution:
             return True
         if self._links_any(is_torch_library) or any(map(_REQUIRES_TORCH.fullmatch, self._lines("METADATA"))):
             return True
-        entries = (f"../{name}" for name in self.paths if re.fullmatch(r"\w+/__init__\.py", name))
+        entries = (
+            path for name, path in self.import_paths.items() if re.fullmatch(r"\w+/__init__\.py", name)
+        )
         return any(_IMPORTS_TORCH.match(line) for entry in entries for line in self._lines(entry))
 
     def read(self, *, mentions: bool = False) -> contents.Contents:
@@ -125,26 +130,59 @@ class Distribution:
             members.append(reader.Member(f"{folder}/{name}", member.size, member.open))
         return collect(str(self.info), FormatName.WHEEL, members)
 
-    def _in_place(self) -> list[str]:
-        """An editable install leaves its libraries in the project's packages, and out of RECORD."""
+    @cached_property
+    def _recorded(self) -> list[str]:
+        with suppress(csv.Error):
+            return [row[0] for row in csv.reader(self._lines("RECORD")) if row]
+        return []
+
+    @cached_property
+    def _in_place(self) -> dict[str, Path]:
+        """The modules and libraries that an editable install leaves in its project, and out of RECORD."""
+        found: dict[str, Path] = {}
+        for module, place in self._editable_modules().items():
+            lead = module.replace(".", "/")
+            found |= {
+                lead + file.name.removeprefix(place.name): file
+                for file in place.parent.glob(f"{place.name}.*")
+            }
+            for parent, _, names in os.walk(place):
+                below = lead + parent.removeprefix(str(place))
+                found |= {f"{below}/{name}": Path(parent, name) for name in filter(_is_module, names)}
+        return {name: path for name, path in found.items() if _is_module(name)}
+
+    def _editable_modules(self) -> dict[str, Path]:
+        """Return where each of its outermost packages and modules lies, less any suffix."""
         try:
             origin = json.loads("".join(self._lines("direct_url.json")))
             project = Path(unquote(urlsplit(origin["url"]).path)) if origin["dir_info"]["editable"] else None
         except (ValueError, KeyError, TypeError, AttributeError):
-            return []
-        found: list[str] = []
-        for parent, folders, names in os.walk(project) if project else ():
-            folders[:] = [
-                name for name in folders if name == "src" or Path(parent, name, "__init__.py").exists()
-            ]
-            found += (f"{parent}/{name}" for name in names if contents.LIBRARY_NAME.search(name))
+            return {}
+        if project is None:
+            return {}
+        hooks = (name for name in self._recorded if name.endswith((".pth", "_finder.py")))
+        lines = [line for name in hooks for line in self._lines(f"../{name}")]
+        for mapping in filter(None, map(_MAPPING.fullmatch, lines)):
+            with suppress(ValueError, SyntaxError, TypeError, AttributeError):
+                return {str(name): Path(place) for name, place in ast.literal_eval(mapping[1]).items()}
+        found = {}
+        for root in [Path(line) for line in lines if line.startswith("/")] or [project, project / "src"]:
+            packages = (path.parent.name for path in root.glob("*/__init__.py"))
+            guessed = [*packages, *(path.name.partition(".")[0] for path in root.glob("*.so"))]
+            for name in filter(str.isidentifier, self._lines("top_level.txt") or guessed):
+                if (root / name).is_dir() or any(root.glob(f"{name}.*")):
+                    found[name] = root / name
         return found
 
-    def _lines(self, name: str) -> list[str]:
+    def _lines(self, name: str | Path) -> list[str]:
         try:
             return (self.info / name).read_text(encoding="utf-8-sig", errors="replace").splitlines()
         except OSError:
             return []
+
+
+def _is_module(name: str) -> bool:
+    return name.endswith(".py") or bool(contents.LIBRARY_NAME.search(name))
 
 
 def distributions(site_packages: Sequence[Path]) -> list[Distribution]:

@@ -33,7 +33,7 @@ int nvmlSystemGetDriverVersion(char* text, unsigned size) { snprintf(text, size,
 
 @pytest.fixture(autouse=True)
 def plain_machine(monkeypatch, tmp_path):
-    for name in ("CUDA_HOME", "CUDA_PATH", "CXX", "PYTHONPATH"):
+    for name in ("CUDA_HOME", "CUDA_PATH", "CPATH", "CXX", "PYTHONPATH"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("PATH", str(tmp_path / "no-programs"))
@@ -99,6 +99,7 @@ def test_the_toolkit_is_found_in_torchs_order(diagnose, binaries, env, monkeypat
     assert diagnose()["cuda_home"] == {"path": toolkit.DEFAULT_HOME, "found_by": "default"}
     monkeypatch.setenv("PATH", str(binaries.toolkit / "bin"))
     monkeypatch.setenv("CXX", str(binaries.gxx))
+    monkeypatch.setenv("CPATH", str(toolkit.find_header(binaries.toolkit, "cuda_runtime.h").parent))
     found = diagnose()
     assert found["cuda_home"] == {"path": str(binaries.toolkit), "found_by": "PATH"}
     assert (found["nvcc"]["version"], found["compiler"]["version"][:3], found["findings"]) == (
@@ -116,6 +117,7 @@ def test_the_toolkit_is_found_in_torchs_order(diagnose, binaries, env, monkeypat
 def test_another_nvcc_matters_only_for_compiling(diagnose, binaries, env, monkeypatch):
     binaries.install_torch(env.site, "2.11.0+cu128")
     monkeypatch.setenv("CUDA_HOME", str(binaries.toolkit))
+    monkeypatch.setenv("CPATH", str(toolkit.find_header(binaries.toolkit, "cuda_runtime.h").parent))
     found = diagnose()
     assert (found["ok"], list(found["by_code"])) == (True, ["nvcc-mismatch", "no-compiler"])
     monkeypatch.setenv("CXX", f"{binaries.gxx} -U__GNUC__ -D__GNUC__=99")
@@ -168,7 +170,7 @@ def test_an_extension_with_no_code_for_the_gpu(diagnose, plug_in, binaries, env,
     (finding,) = diagnose()["findings"]
     assert (finding["code"], finding["severity"], finding["path"]) == ("missing-arch", "error", "ext")
     assert "Test GPU (arch 8.6, driver 555.42.02)" in finding["message"]
-    assert "torch 2.11 and cu130 that has arch 8.6" in finding["fix"]
+    assert finding["fix"] == f"run: torchkiln rebuild ext --interpreter {env.python}"
 
 
 def test_a_jetson_cubin_does_not_serve_a_desktop_gpu(diagnose, plug_in, binaries, env, tmp_path):
@@ -188,7 +190,7 @@ def test_ptx_that_is_newer_than_the_driver(diagnose, plug_in, binaries, env, tmp
     (finding,) = diagnose()["findings"]
     assert finding["code"] == "ptx-too-new"
     assert "driver 555.42.02" in finding["message"]
-    assert "580.65 or later, or install a build of ext for torch 2.11 and cu128" in finding["fix"]
+    assert "580.65 or later, or run: torchkiln rebuild ext" in finding["fix"]
 
 
 def test_each_extension_is_checked_against_torch(diagnose, binaries, env, tmp_path):
@@ -225,6 +227,30 @@ def test_an_editable_install_is_checked_in_place(diagnose, binaries, env, tmp_pa
     origin = {"url": (tmp_path / "project").as_uri(), "dir_info": {"editable": True}}
     (env.site / "ext-1.0.dist-info/direct_url.json").write_text(json.dumps(origin))
     assert diagnose()["by_code"]["abi-mismatch"]["path"] == str(tmp_path / "project/src/ext/_C.so")
+
+
+@pytest.mark.parametrize(
+    ("name", "command"), [("My_Ext", "rebuild my-ext"), ("torchaudio", "install torchaudio")]
+)
+def test_the_fix_for_another_torch_is_one_command(
+    diagnose, binaries, env, tmp_path, monkeypatch, name, command
+):
+    binaries.install_torch(env.site)
+    unpack(wheel(tmp_path, {"ext/_C.so": binaries.extension(abi=0)}, "1.0", name=name), env.site)
+    monkeypatch.setenv("VIRTUAL_ENV", str(env.folder))
+    assert {finding["fix"] for finding in diagnose()["findings"]} == {f"run: torchkiln {command}"}
+
+
+def test_a_toolkit_that_keeps_its_headers_in_targets(diagnose, binaries, env, tmp_path, monkeypatch):
+    binaries.install_torch(env.site)
+    headers = tmp_path / "conda/targets/x86_64-linux/include"
+    headers.parent.mkdir(parents=True)
+    headers.symlink_to(toolkit.find_header(binaries.toolkit, "cuda_runtime.h").parent)
+    (tmp_path / "conda/bin").symlink_to(binaries.toolkit / "bin")
+    monkeypatch.setenv("PATH", str(tmp_path / "conda/bin"))
+    assert diagnose()["by_code"]["bad-cuda-home"]["fix"] == f"run: export CPATH={headers}"
+    monkeypatch.setenv("CPATH", str(headers))
+    assert "bad-cuda-home" not in diagnose()["by_code"]
 
 
 def test_the_fix_for_an_executable_stack_works(binaries, env):

@@ -22,8 +22,11 @@ def main() -> None:
     status = 0
     try:
         __import__(name)
-    except BaseException:
+    except BaseException as error:
         traceback.print_exc()
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if frame.f_code.co_filename.endswith("file_baton.py") and frame.f_code.co_name == "wait":
+                print("waits for:", frame.f_locals["self"].lock_file_path, file=sys.stderr)
         status = 1
     sys.stderr.flush()
     os._exit(status)  # without waiting for the threads that it started
