@@ -10,10 +10,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from torchkiln import settings
-from torchkiln.model import table
+from torchkiln.model import platforms, table
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.platforms import Platform
-from torchkiln.model.variant import Variant
+from torchkiln.model.variant import CPU, Variant
 from torchkiln.model.versions import numbers, release_of
 
 # PyTorch builds these for each variant of torch, and they work with no other.
@@ -76,22 +76,32 @@ def companion_arguments(
 
     Other names are ignored. A private build of torch has no such packages on any index.
     """
-    pins = companion_pins(names, torch_version, variant, platform)
     origin, index = download(torch_version, variant, platform), settings.torch_index()
-    pages = [f"{index}/{variant}/{name}/" for name in pins] if index and origin and origin.index else []
+    if origin is None:
+        return [], []
+    # For Windows and macOS, PyPI has the cpu builds.
+    on_pypi = not origin.index if platforms.is_linux() else variant == CPU
+    pins = _companion_pins(names, torch_version, variant, platform, on_pypi=on_pypi)
+    pages = [f"{index}/{variant}/{name}/" for name in pins] if index and not on_pypi else []
     return [name + pin for name, pin in pins.items()], pages
 
 
 def companion_pins(names: Iterable[str], torch: str, variant: Variant, platform: Platform) -> dict[str, str]:
-    """Return a specifier for each companion among `names`. `torch` is a version or a release."""
+    """Return a specifier for each companion among `names`, for Linux. `torch` is a version or a release."""
     origin = download(torch, variant, platform)
-    if origin is None:
-        return {}
+    return _companion_pins(names, torch, variant, platform, on_pypi=not origin.index) if origin else {}
+
+
+def _companion_pins(
+    names: Iterable[str], torch: str, variant: Variant, platform: Platform, *, on_pypi: bool
+) -> dict[str, str]:
+    # PyTorch's older builds for Arm have no local version.
+    local = "" if platform == platforms.LINUX_AARCH64 and numbers(torch) < (2, 10) else f"+{variant}"
 
     def pin(name: str) -> str:
         versions = table.companion_versions(name, torch, variant)
         if len(versions) == 1:
-            return f"=={versions[0]}+{variant}" if origin.index else f"==={versions[0]}"
+            return f"==={versions[0]}" if on_pypi else f"=={versions[0]}{local}"
         # A range can name no variant, but at each version a local one outranks PyPI's.
         return f">={versions[0]},<={versions[-1]}" if versions else ""
 

@@ -10,7 +10,8 @@ from support.users import User, plain_index
 from torchkiln import settings
 from torchkiln.formats import torches
 from torchkiln.index import tree
-from torchkiln.model.platforms import LINUX_64
+from torchkiln.model import platforms
+from torchkiln.model.platforms import LINUX_64, LINUX_AARCH64
 from torchkiln.model.variant import Variant
 
 
@@ -78,3 +79,21 @@ def test_so_does_the_printed_command(world, tmp_path, torch, installer, wanted):
     user = User(tmp_path / "user", world.pypi, torch)
     done = user.type(installer, line.replace(settings.PYTORCH_INDEX, world.pytorch))
     assert (builds(user), user.kept_torch()) == (wanted, True), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("torch", "platform", "pin", "has_page"),
+    [
+        ("2.9.1+cu130", LINUX_AARCH64, "==0.24.1", True),
+        ("2.10.0+cu130", LINUX_AARCH64, "==0.25.0+cu130", True),
+        ("2.11.0+cu130", "Windows or macOS", "==0.26.0+cu130", True),
+        ("2.11.0+cpu", "Windows or macOS", "===0.26.0", False),
+    ],
+)
+def test_other_platforms_have_other_names(monkeypatch, torch, platform, pin, has_page):
+    monkeypatch.setenv("TORCHKILN_TORCH_INDEX", "file:///whl")
+    monkeypatch.setattr(platforms, "is_linux", lambda: platform == LINUX_AARCH64)
+    version, variant = torch.split("+")
+    row = LINUX_AARCH64 if platform == LINUX_AARCH64 else LINUX_64
+    pins, pages = torches.companion_arguments(["torchvision"], version, Variant.parse(variant), row)
+    assert (pins, bool(pages)) == ([f"torchvision{pin}"], has_page)
