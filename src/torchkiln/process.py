@@ -112,6 +112,33 @@ def shell_line(words: Sequence[str]) -> str:
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
+def run_to_its_end(
+    arguments: Arguments, *, env: Mapping[str, str], folder: Path, lock: int | None
+) -> Completed:
+    """Run a program that must not stop halfway. It outlives Ctrl-C and this process, and holds `lock`."""
+    check_stopping()
+    with (folder / "output").open("w+", encoding="utf-8", errors="replace") as output:
+        child = subprocess.Popen(
+            list(map(str, arguments)),
+            cwd=folder,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            pass_fds=[lock] if lock is not None and os.name == "posix" else [],
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        try:
+            child.wait()
+        except KeyboardInterrupt:
+            report.info("the installer first finishes the packages that it has begun")
+            child.wait()
+            raise
+        output.seek(0)
+        return Completed(child.returncode, output.read(), "")
+
+
 def become(arguments: Sequence[str], env: Mapping[str, str], keep_open: Iterable[int]) -> NoReturn:
     """Replace this process with a program, which so gets its streams, signals and exit code."""
     if _reaper.cache_info().currsize:

@@ -129,6 +129,20 @@ def offline_block() -> Iterator[None]:
         _offline_blocks.pop()
 
 
+@contextmanager
+def throwaway_caches() -> Iterator[None]:
+    """Give torchkiln, pip and uv caches that are deleted when the block ends."""
+    before = dict(os.environ)
+    with tempfile.TemporaryDirectory(prefix="torchkiln-", ignore_cleanup_errors=True) as folder:
+        places = {"TORCHKILN_CACHE": "cache", "UV_CACHE_DIR": "cache/uv", "PIP_CACHE_DIR": "pip"}
+        os.environ.update({name: f"{folder}/{place}" for name, place in places.items()})
+        try:
+            yield
+        finally:
+            os.environ.clear()
+            os.environ.update(before)
+
+
 def require_online(what: str) -> None:
     if offline():
         raise Offline(f"{what} is not in the cache, and nothing may be fetched", Offline.FIX)

@@ -17,16 +17,20 @@ from torchkiln.model.cell import Cell
 from torchkiln.model.variant import Variant
 from torchkiln.recipes.schema import Recipe
 from torchkiln.store import cache, locks
-from torchkiln.toolchain import layers, local, selection
+from torchkiln.toolchain import local, selection
 
 
 @dataclass(frozen=True)
 class Developed:
     job: Job
     compiles: tuple[Compile, ...]
+    wheel: Path  # the editable one, which is still to be installed
 
 
-def develop(recipe: Recipe, target: Interpreter, variant: Variant | None, options: Options) -> Developed:
+def develop(
+    recipe: Recipe, target: Interpreter, variant: Variant | None, options: Options, folder: Path
+) -> Developed:
+    """Compile in the project's own folder, and write its editable wheel into `folder`."""
     cache.require_usable_path()
     root = recipe.source.path
     if root is None or not root.is_dir() or recipe.source.patches:
@@ -47,10 +51,10 @@ def develop(recipe: Recipe, target: Interpreter, variant: Variant | None, option
         cache.remove_tree(work)
         work.mkdir()
         with masking.masked_log(job) as private:
-            return Developed(job, _build(private, target, work))
+            return Developed(job, *_build(private, target, work, folder))
 
 
-def _build(job: Job, target: Interpreter, work: Path) -> tuple[Compile, ...]:
+def _build(job: Job, target: Interpreter, work: Path, folder: Path) -> tuple[tuple[Compile, ...], Path]:
     toolchain = job.toolchain()
     for substitution in toolchain.substitutions:
         report.info(f"substitution: {substitution}")
@@ -72,15 +76,12 @@ def _build(job: Job, target: Interpreter, work: Path) -> tuple[Compile, ...]:
     backend = native.backend_for(job, job.source.project, toolchain, environment, target.site_packages)
     with report.step("compile", status=Progress(work)):
         try:
-            wheel = pep517.build_wheel(backend, work / "wheel", hook="build_editable")
+            wheel = pep517.build_wheel(backend, folder, hook="build_editable")
         finally:
             # An editor helps most with code that does not compile.
             private = masking.Masker(masking.private_among(job.shell | job.env))
             compile_commands.write(environment.config, job.source.project, private)
     seen = observed.collect(job, environment.config)
     findings.refuse_errors(list(seen.swallowed), job, seen)
-    layers.run_uv(
-        ["pip", "install", "--python", target.executable, "--no-deps", "--no-cache", "--reinstall", wheel]
-    )
     observed.announce(seen, seen.adjustments)
-    return seen.compiles
+    return seen.compiles, wheel

@@ -1,5 +1,6 @@
 """What a back end is given, and what it gives back."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -15,7 +16,7 @@ from torchkiln.store import cache
 from torchkiln.toolchain import selection
 from torchkiln.toolchain.conda_requires import CondaRequirements
 
-GPU_DEPENDENT = "gpu-dependent-build"
+GPU_DEPENDENT, NO_DEVICE_CODE = "gpu-dependent-build", "no-device-code"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Options(selection.ToolchainOptions):
     part: tuple[int, int] | None = None  # compile only share I of N, counted from 1
     debug: bool = False
     dependencies: bool = True  # else what the package requires at run time is neither built nor fetched
+    provided: frozenset[str] = frozenset()  # build requirements that the user's environment has, built for it
     as_is: bool = False  # as pip would: with the shell's variables, ignored files, and no long tests
 
 
@@ -145,14 +147,23 @@ def job_for(recipe: Recipe, cell: Cell, source: StagedSource, options: Options) 
     if options.as_is:
         quick = replace(recipe.test, command=(), gpu_command=(), kernels_command=())
         recipe = replace(recipe, test=quick if quick.smoke_command else Tests(imports=quick.imports))
-        if not any(name.endswith((".cu", ".cu.in", ".ptx")) for name in source.files):
-            recipe = replace(recipe, waivers={"no-device-code": "its source has no kernels"} | recipe.waivers)
+        if not _has_kernels(source):
+            recipe = replace(recipe, waivers={NO_DEVICE_CODE: "its source has no kernels"} | recipe.waivers)
+        # Loading compiled files takes none of the packages that the Python code needs.
+        options = replace(options, dependencies=options.dependencies and recipe.test != Tests())
     chosen = cell_archs(recipe, cell, options)
     gpus = selection.gpus_of(chosen) or [""]
     # A script that is told of the newest GPU compiles all its kernels. Under the waiver it is told of the
     # oldest, since code for that one may run on the others.
     gpu = gpus[0] if GPU_DEPENDENT in recipe.waivers else gpus[-1]
     return Job(recipe, cell, source, options, cache.new_log(cell.id), chosen, gpu)
+
+
+def _has_kernels(source: StagedSource) -> bool:
+    """A repository may hold somebody else's CUDA files, which no script of its own compiles."""
+    scripts = "".join((source.root / name).read_text(errors="replace") for name in source.scripts)
+    has_files = any(name.endswith((".cu", ".cu.in", ".ptx")) for name in source.files)
+    return has_files and bool(re.search(r"CUDAExtension|\bCUDA\b|(?i:nvcc)|\.cu\b|\.ptx\b", scripts))
 
 
 def for_this_machine(cell: Cell, options: Options) -> Options:

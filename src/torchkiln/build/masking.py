@@ -53,6 +53,16 @@ def private_among(shell: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def secrets_among(given: Mapping[str, str]) -> list[str]:
+    """Name those of a command line's variables and settings that may be credentials. A flag is none."""
+    flags = (
+        name
+        for name, value in given.items()
+        if value.startswith("-") and not _NAMES_A_SECRET.search(name + value) and "@" not in value
+    )
+    return sorted(private_among(given).keys() - set(flags))
+
+
 def private_texts(job: Job) -> dict[bytes, str]:
     """Return the texts that may not be published, each with its variable's name.
 

@@ -1,7 +1,7 @@
 """Take a plan's cells through their stages, side by side. One cell's failure does not stop the others."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
@@ -16,13 +16,16 @@ from torchkiln.errors import KilnError
 from torchkiln.model import platforms
 from torchkiln.model.cell import Cell
 from torchkiln.recipes.cells import check_file_names
-from torchkiln.recipes.schema import Recipe
+from torchkiln.recipes.schema import Recipe, StagedSource
 from torchkiln.store import cache, failures, pruning
 from torchkiln.toolchain.activation import max_jobs
 from torchkiln.toolchain.cuda import resolve
 
 
-def build(cells: Sequence[tuple[Recipe, Cell]], options: Options) -> list[PlannedCell]:
+def build(
+    cells: Sequence[tuple[Recipe, Cell]], options: Options, staged: Mapping[str, StagedSource] | None = None
+) -> list[PlannedCell]:
+    """Build the cells and what they need. `staged` has the sources that are at hand, by recipe."""
     platforms.host()
     cache.require_usable_path()
     cells = [
@@ -32,7 +35,7 @@ def build(cells: Sequence[tuple[Recipe, Cell]], options: Options) -> list[Planne
     check_file_names(cells)
     _check_archs(cells, options)
     delivery = _delivery(cells, options)
-    with stage.each_once(as_is=options.as_is) as source_of, cache.workspace() as folder:
+    with stage.each_once(staged, as_is=options.as_is) as source_of, cache.workspace() as folder:
         plan = Plan(cells, options, delivery.known, source_of)
         while plan.ready():
             delivery.expect(cell for cell, planned in plan.cells.items() if not planned.job.options.part)

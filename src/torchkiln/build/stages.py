@@ -7,10 +7,10 @@ from torchkiln import formats, report
 from torchkiln.archives.unpack import unpack
 from torchkiln.audit import coverage, rules
 from torchkiln.audit.expected import expected_of
-from torchkiln.build import findings, gpu_dependence, masking, record
+from torchkiln.build import findings, first_use, gpu_dependence, masking, record
 from torchkiln.build.backends import hard_coded, observed, workspace
 from torchkiln.build.delivery import Delivery
-from torchkiln.build.job import Builder, BuildOutput, Job
+from torchkiln.build.job import NO_DEVICE_CODE, Builder, BuildOutput, Job
 from torchkiln.build.plan import Built, Plan, PlannedCell, allow
 from torchkiln.build.stamp import dependencies, libraries, packers, requires
 from torchkiln.inject.config import Layout
@@ -72,11 +72,16 @@ def build(planned: PlannedCell, folder: Path) -> Built | None:
             packed = contents.read(folder / artifact.file)
             expected = expected_of(packed, archs=artifact.record.archs)
             audited = rules.check(packed, expected, site_packages=site_packages, ours=True)
+            if job.options.as_is and first_use.brings_its_own_kernels(tree):
+                audited = [one for one in audited if one.code != NO_DEVICE_CODE]
             found += findings.refuse_errors(audited, job, output.observed, packed.files)
         if not job.options.dependencies:
             artifact = artifact.without_dependencies()
         device_code = coverage.listing(code for file in packed.files for code in file.kernels)
-        return Built(artifact, tuple(found), device_code, findings.notes(job, packed, expected))
+        notes = (
+            first_use.notes(tree, job.source) if job.options.as_is else findings.notes(job, packed, expected)
+        )
+        return Built(artifact, tuple(found), device_code, notes, bool(output.observed.compiled_outside))
 
 
 def _unpack_and_check(job: Job, builder: Builder, output: BuildOutput, tree: Path) -> list[Finding]:

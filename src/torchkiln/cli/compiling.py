@@ -55,6 +55,23 @@ def options(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def as_arguments(args: argparse.Namespace) -> list[str]:
+    """Spell the toolchain's options again, for the hook to pass on."""
+    given = {
+        "--variant": args.variant,
+        "--cuda-arch": ";".join(args.cuda_arch),
+        "--toolchain": args.toolchain,
+    }
+    given["--cuda-home"] = args.cuda_home and Path(args.cuda_home).resolve()
+    options = [f"{flag}={value}" for flag, value in given.items() if value]
+    switches = {
+        "--no-fast-compile": args.no_fast_compile,
+        "--no-port": args.no_port,
+        "--offline": args.offline,
+    }
+    return options + [flag for flag, is_on in switches.items() if is_on]
+
+
 def variant(args: argparse.Namespace) -> Variant | None:
     return None if args.variant is None else spelling.variant(args.variant)
 

@@ -8,6 +8,7 @@ from torchkiln.build.job import Options
 from torchkiln.cli import compiling
 from torchkiln.errors import BadInput
 from torchkiln.host import interpreter
+from torchkiln.install import installers, origin
 from torchkiln.recipes import load
 
 
@@ -27,7 +28,15 @@ def run(args: argparse.Namespace) -> int:
         interpreter.chosen(args.interpreter),
         Options(**compiling.options(args), debug=args.debug),
     )
-    done = develop.develop(recipes[0], target, compiling.variant(args), options)
+    with installers.opened(target, "uv") as installer:
+        installer.check_can_install()
+        done = develop.develop(
+            recipes[0], target, compiling.variant(args), options, installer.folder / "built"
+        )
+        origin.record(
+            installer.install_wheel(done.wheel),
+            origin.Origin({"path": str(done.job.source.project)}, editable=True),
+        )
     compiled = sorted({one.source for one in done.compiles if not one.cached})
     archs = f", arch {' '.join(done.job.archs)}" if done.job.archs else ""
     report.result(f"{done.job.recipe.name} is built in place for {done.job.cell.label.local}{archs}")

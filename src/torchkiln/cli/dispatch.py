@@ -22,7 +22,8 @@ _COMMANDS = {
     "inspect": "show what a wheel, conda package or library holds",
     "audit": "check that an artifact keeps its label's promises",
     "doctor": "check this machine's driver, CUDA, torch and extensions",
-    "install": "install a package for the torch that is there, from an index or by building it",
+    "install": "install packages, a requirements file or a whole repository, for the torch that is there",
+    "rebuild": "install again the extensions that no longer fit the environment's torch or GPUs",
     "run": "run a command with compilers and a CUDA toolkit that fit the environment's torch",
     "env": "print the variables of `run`, or install a hook that sets them when Python compiles",
     "init": "start a new extension",
@@ -72,7 +73,7 @@ def _dispatch(words: list[str]) -> int:
     args = (
         parser.parse_args(words[1:])
         if words[0] == "run"
-        else parser.parse_intermixed_args(_joined(words[1:]))
+        else parser.parse_intermixed_args(getattr(command, "respell", list)(words[1:]))
     )
     if words[0] in _LINUX_ONLY and not getattr(args, "results", None):
         platforms.require_linux(f"`torchkiln {words[0]}`")
@@ -82,15 +83,6 @@ def _dispatch(words: list[str]) -> int:
     with settings.offline_block() if getattr(args, "offline", False) else nullcontext():
         status: int = command.run(args)
     return status
-
-
-def _joined(words: list[str]) -> list[str]:
-    """As in pip, a setting may look like an option, which argparse takes only after `=`."""
-    rest = iter(words)
-    return [
-        f"--config-settings={next(rest, '')}" if word in ("-C", "--config-settings") else word
-        for word in rest
-    ]
 
 
 def _overview() -> argparse.ArgumentParser:

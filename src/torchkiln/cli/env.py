@@ -3,7 +3,6 @@
 import argparse
 import json
 import shlex
-from pathlib import Path
 
 from torchkiln import report, settings
 from torchkiln.cli import compiling
@@ -56,20 +55,7 @@ def _change_hook(args: argparse.Namespace) -> int:
             "the hook would have to store the values of --env", "set those variables where its Python starts"
         )
     compiling.toolchain_variables(args)  # so that no notebook waits for a download, or meets a wrong option
-    given = {
-        "--variant": args.variant,
-        "--cuda-arch": ";".join(args.cuda_arch),
-        "--toolchain": args.toolchain,
-    }
-    given["--cuda-home"] = args.cuda_home and Path(args.cuda_home).resolve()
-    options = [f"{flag}={value}" for flag, value in given.items() if value]
-    switches = {
-        "--no-fast-compile": args.no_fast_compile,
-        "--no-port": args.no_port,
-        "--offline": args.offline,
-    }
-    options += [flag for flag, is_on in switches.items() if is_on]
-    start = hook.install(python, options)
+    start = hook.install(python, compiling.as_arguments(args))
     report.result(
         f"wrote {start}\nPythons of {python.prefix} that start from now on compile with the toolchain"
     )

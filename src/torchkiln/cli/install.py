@@ -1,46 +1,55 @@
 """`torchkiln install`."""
 
 import argparse
-import shlex
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
 
-from torchkiln import report
+from torchkiln import report, settings
 from torchkiln.build.job import Options
 from torchkiln.cli import compiling
-from torchkiln.errors import BadInput
-from torchkiln.install import choose, first_import, installers, plan, request
+from torchkiln.errors import BadInput, KilnError
+from torchkiln.host import interpreter
+from torchkiln.install import installation, installers, repository, requirements_file, uv_project
 from torchkiln.install.choose import Verdict
-from torchkiln.install.local_build import LocalBuild
-from torchkiln.recipes.schema import Tests
+from torchkiln.install.from_index import NothingFits
+from torchkiln.install.installation import Outcome, Say
+from torchkiln.install.local_build import BuildChoices
+from torchkiln.install.plan import Wish
+from torchkiln.install.wanted import Request
 
 _SHOWN = 60
+respell = requirements_file.respell
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "name",
-        metavar="NAME",
-        help="a package, such as NAME==1.2; without --index, also a folder, sdist or git+URL",
+        "specs",
+        nargs="*",
+        metavar="SPEC",
+        help="a repository's folder, or as for pip: NAME==1.2, ./PROJECT[EXTRA], an sdist or git+URL",
     )
+    requirements_file.add_arguments(parser)
     parser.add_argument(
         "--index",
         metavar="ROOT",
-        help="an index's URL or folder, or github:OWNER/REPO (default: build it here)",
+        help="a torchkiln index's URL or folder, or github:OWNER/REPO (default: build here)",
     )
     parser.add_argument(
         "--build",
         action="store_true",
         help="build when the index has no fit, and from PyPI when there is no recipe",
     )
-    parser.add_argument(
-        "-C",
-        "--config-settings",
-        action="append",
-        default=[],
-        metavar="K=V",
-        help="a setting for the project's build back end, such as --build-option=--cuda_ext",
-    )
-    parser.add_argument("--no-deps", action="store_true", help="install none of its requirements")
+    parser.add_argument("--no-deps", action="store_true", help="install none of their requirements")
+    add_shared_arguments(parser)
+
+
+def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `rebuild` has too."""
+    parser.add_argument("--no-binary", action="store_true", help="compile, even if its authors have a wheel")
+    parser.add_argument("--no-test", action="store_true", help="install without trying to load or import it")
+    parser.add_argument("--wheelhouse", metavar="DIR", help="look for builds there, and leave new ones there")
+    parser.add_argument("--no-cache", action="store_true", help="keep no download or object, as in an image")
     compiling.add_local_arguments(parser)
     parser.add_argument(
         "--installer",
@@ -52,88 +61,100 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def run(args: argparse.Namespace) -> int:
-    variant, options = (
+def choices(args: argparse.Namespace, *, dependencies: bool = True) -> BuildChoices:
+    wheelhouse = args.wheelhouse or settings.get("TORCHKILN_WHEELHOUSE")
+    return BuildChoices(
+        Options(**compiling.options(args), test=not args.no_test, dependencies=dependencies),
         compiling.variant(args),
-        Options(**compiling.options(args), dependencies=not args.no_deps),
+        requirements_file.config_settings(args.config_settings),
+        args.no_binary,
+        settings.user_path(wheelhouse).absolute() if wheelhouse else None,
     )
-    wish = plan.Wish(
-        args.name, args.index, args.build, args.interpreter, variant, args.installer, options, _settings(args)
-    )
-    say, planned = report.info if args.json else report.result, plan.choose_origin(wish)
-    if not isinstance(planned, LocalBuild):
-        return _install(args, planned, say)
-    steps = list(map(report.redact, planned.describe()))
-    say("\n  ".join([f"{planned.interpreter.executable}: torchkiln will", *steps]))
+
+
+def run(args: argparse.Namespace) -> int:
+    if not (args.specs or args.requirement or args.editable):
+        raise BadInput(
+            "nothing is named to install", "for this folder's repository, run: torchkiln install ."
+        )
+    wish = Wish(choices(args, dependencies=not args.no_deps), args.index, args.build, args.dry_run)
+    return carry_out(args, lambda say: _install(args, wish, say))
+
+
+def _install(args: argparse.Namespace, wish: Wish, say: Say) -> Outcome:
+    python, request = interpreter.chosen(args.interpreter), Request()
+    reader = requirements_file.Reader(request, python.python, Path.cwd())
+    for text in args.specs:
+        reader.add(text)
+    reader.take_options(args)
+    folders = [one for one in request.wanted if one.by == "command" and one.path and one.path.is_dir()]
+    roots = [one.path for one in folders if one.path]
+    is_uvs = len(request.wanted) == len(roots) == 1 and uv_project.is_meant(roots[0], args.interpreter)
+    if is_uvs and (built := uv_project.extensions(roots[0], wish)):
+        return uv_project.sync(
+            roots[0], built, wish, None if args.no_cache else compiling.as_arguments(args), say
+        )
+    for one, root in zip(folders, roots, strict=True):
+        request.wanted += uv_project.sources(root, python.python) if wish.dependencies else ()
+        repository.add_contents(reader, one, with_requirements=wish.dependencies)
+    with installers.opened(python, args.installer) as installer:
+        for file in installer.pip_options.get("constraint", "").split():
+            reader.read(file, are_constraints=True)
+        return installation.install(wish, request, installer, roots, say)
+
+
+def carry_out(args: argparse.Namespace, work: Callable[[Say], Outcome]) -> int:
+    """Run an install or a rebuild, and report how it has ended."""
+    say = report.info if args.json else report.result
+    try:
+        with settings.throwaway_caches() if args.no_cache else nullcontext():
+            outcome = work(say)
+    except NothingFits as error:
+        outcome = Outcome(failures={"": error}, verdicts=list(error.verdicts))
+        if not args.json:
+            _show_builds(error.verdicts)
+    for name, failure in outcome.failures.items():
+        is_alone = len(outcome.failures) == 1 and not outcome.installed
+        report.error(
+            failure
+            if is_alone or failure.message.startswith(name)
+            else type(failure)(f"{name}: {failure.message}", failure.fix)
+        )
+    if outcome.failures and outcome.installed:
+        report.info(f"not installed: {', '.join(outcome.failures)}. The same command does what is left.")
     if args.dry_run:
         say("dry run: nothing was changed")
-        if args.json:
-            report.result_json({"ok": True, "dry_run": True, "plan": steps})
-        return 0
-    with plan.built(wish, planned) as offer:
-        status = _install(args, offer, say)
-        if not status and planned.recipe.test == Tests():
-            first_import.warn_of_failures(offer.verdicts[0].artifact, offer.interpreter)
-        return status
-
-
-def _settings(args: argparse.Namespace) -> dict[str, tuple[str, ...]]:
-    found: dict[str, tuple[str, ...]] = {}
-    for number, setting in enumerate(args.config_settings, 1):
-        name, equals, value = setting.partition("=")
-        if not (name and equals):
-            raise BadInput(
-                f"--config-settings number {number} is not of the form NAME=VALUE",
-                "write --config-settings --build-option=--cuda_ext",
-            )
-        found[name] = (*found.get(name, ()), value)
-    return found
-
-
-def _install(args: argparse.Namespace, offer: plan.Offer, say: Callable[[str], None]) -> int:
-    artifact, machine = offer.verdicts[0].artifact, offer.machine
-    if offer.verdicts[0].objections:
-        return _refuse(offer, as_json=args.json)
-    commands, reasons = (
-        offer.commands(args.installer, dependencies=not args.no_deps),
-        choose.reasons(artifact, machine),
-    )
-    say(f"{offer.interpreter.executable}: {request.describe(machine)}")
-    say("\n  ".join([f"chose {artifact.file}", *reasons]))
-    if warning := choose.warning(artifact, machine):
-        report.warn(warning)
-    for command in commands:
-        say(f"$ {shlex.join(command)}")
-        if not args.dry_run:
-            with report.step(f"install {artifact.name}"):
-                installers.run(command)
-    say("dry run: nothing was changed" if args.dry_run else f"installed {artifact.name} {artifact.version}")
     if args.json:
-        report.result_json(
-            {
-                "ok": True,
-                "dry_run": args.dry_run,
-                "chosen": {"path": artifact.path, "version": artifact.version, "reasons": reasons},
-                "commands": [[report.redact(word) for word in command] for command in commands],
-                "rejected": _rejected(offer.verdicts),
-            }
-        )
-    return 0
+        report.result_json(_fields(outcome, dry_run=args.dry_run))
+    return next((failure.exit_code for failure in outcome.failures.values()), 0)
 
 
-def _refuse(offer: plan.Offer, *, as_json: bool) -> int:
-    verdicts, failure = offer.verdicts, request.nothing_fits(offer.verdicts, offer.machine)
-    if as_json:
-        fields = {"ok": False, "error": failure.message, "fix": failure.fix, "rejected": _rejected(verdicts)}
-        report.result_json(fields)
-    else:
-        rows = [(verdict.artifact.file, "; ".join(verdict.objections)) for verdict in verdicts[:_SHOWN]]
-        report.table(("build", "why not"), rows)
-        if len(verdicts) > _SHOWN:
-            report.result(f"and {len(verdicts) - _SHOWN} more, which --json lists")
-    report.error(failure)
-    return failure.exit_code
+def _fields(outcome: Outcome, *, dry_run: bool) -> dict[str, object]:
+    def said(failure: KilnError) -> dict[str, str | None]:
+        return {"error": report.redact(failure.message), "fix": failure.fix and report.redact(failure.fix)}
+
+    chosen = [
+        {"path": one.path, "version": one.version, "reasons": reasons} for one, reasons in outcome.chosen
+    ]
+    return {
+        "ok": not outcome.failures,
+        **next(map(said, outcome.failures.values()), {}),
+        "dry_run": dry_run,
+        "plan": outcome.plan,
+        "chosen": chosen[0] if chosen else None,
+        "commands": [[report.redact(word) for word in command] for command in outcome.commands],
+        "rejected": [
+            {"path": one.artifact.path, "reasons": one.objections}
+            for one in outcome.verdicts
+            if one.objections
+        ],
+        "installed": outcome.installed,
+        "failed": {report.redact(name): said(failure) for name, failure in outcome.failures.items()},
+    }
 
 
-def _rejected(verdicts: Sequence[Verdict]) -> list[dict[str, object]]:
-    return [{"path": one.artifact.path, "reasons": one.objections} for one in verdicts if one.objections]
+def _show_builds(verdicts: Sequence[Verdict]) -> None:
+    rows = [(verdict.artifact.file, "; ".join(verdict.objections)) for verdict in verdicts[:_SHOWN]]
+    report.table(("build", "why not"), rows)
+    if len(verdicts) > _SHOWN:
+        report.result(f"and {len(verdicts) - _SHOWN} more, which --json lists")

@@ -125,12 +125,28 @@ def pythons(artifact: Artifact) -> tuple[str, ...]:
     return _pythons(interpreter, abi, artifact.requires_python, "" if artifact.stable_abi else artifact.torch)
 
 
-def objections(artifact: Artifact, python: str, glibc: str | None, machine: str) -> Iterator[str]:
-    tags = parse_tag("-".join(artifact.file.removesuffix(".whl").split("-")[-3:]))
+def runs_on(file: str, python: str, glibc: str | None, machine: str) -> bool:
+    """Tell by its tags whether a wheel installs there."""
+    tags = _tags(file)
+    return _is_for_python(tags, python) and not all(
+        _platform_objection(tag.platform, glibc, machine) for tag in tags
+    )
+
+
+def _tags(file: str) -> frozenset[Tag]:
+    return parse_tag("-".join(file.removesuffix(".whl").split("-")[-3:]))
+
+
+def _is_for_python(tags: frozenset[Tag], python: str) -> bool:
     version, interpreter = numbers(python), f"cp3{numbers(python)[1]}"
     abis = [f"cp{python.replace('.', '')}" + ("m" if version < (3, 8) else "")]
     usable = {*cpython_tags(version, abis, ["any"]), *compatible_tags(version, interpreter, ["any"])}
-    if not any(Tag(tag.interpreter, tag.abi, "any") in usable for tag in tags):
+    return any(Tag(tag.interpreter, tag.abi, "any") in usable for tag in tags)
+
+
+def objections(artifact: Artifact, python: str, glibc: str | None, machine: str) -> Iterator[str]:
+    tags = _tags(artifact.file)
+    if not _is_for_python(tags, python):
         yield f"for Python {python_range(pythons(artifact))}, not {python}"
     elif newest_patch(python) not in SpecifierSet(artifact.requires_python):
         yield f"needs Python {artifact.requires_python}, not {python}"

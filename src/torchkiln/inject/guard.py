@@ -55,7 +55,7 @@ def _torchkiln_guard(package: str, built: dict) -> None:  # type: ignore[type-ar
         ours, theirs = ("new", "old") if built["cxx11_abi"] else ("old", "new")
         raise ImportError(
             f"{built['title']} was built for the {ours} C++ ABI, but {installed} here has the {theirs} one."
-            f"\nfix: take both from pip or both from conda, for one variant: {built['torch_fix']}"
+            f"\nfix: {built['abi_fix']}"
         )
 
     def loads(library: str, mode: int) -> bool:

@@ -1,106 +1,275 @@
-"""Run pip or uv for one chosen wheel, in a way that cannot bring another torch."""
+"""Run pip or uv on one environment, so that a stop leaves each package at its old or its new version.
 
+Whatever takes long is fetched first, and can be stopped. The step that changes the environment cannot.
+"""
+
+import ast
+import os
 import re
 import shlex
-from collections.abc import Sequence
-from importlib import metadata
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 
 from torchkiln import process, report, settings
-from torchkiln.errors import Failed, Unavailable
-from torchkiln.formats import instructions, torches
+from torchkiln.errors import BadInput, Failed, KilnError, Unavailable
+from torchkiln.host import interpreter
 from torchkiln.host.interpreter import Interpreter
-from torchkiln.host.torch_install import InstalledTorch
-from torchkiln.install import choose
-from torchkiln.model import layout, placement, platforms
-from torchkiln.model.artifact import Artifact
-from torchkiln.model.requirements import is_torch
-from torchkiln.publish import targets
-from torchkiln.recipes import load
+from torchkiln.install.wanted import Request, Wanted
+from torchkiln.packages import installed
+from torchkiln.packages.metadata import read_metadata
+from torchkiln.store import atomic, cache, download, failures, locks, mirrors
 from torchkiln.toolchain import layers, tools
 
 NAMES = ("auto", "pip", "uv")
+_PIP_SETTING = re.compile(r"(?m)^(global|install|:env:)\.([\w-]+)=(.*)$")
+_BE_ITS_OWNER = "run this as the environment's owner, or make a virtual environment of your own"
+_CAUSES = {
+    r"externally.managed": (
+        "that Python belongs to the system, and refuses installs",
+        "install torch into a virtual environment, and name it with --interpreter",
+    ),
+    r"DO NOT MATCH THE HASHES|Hash mismatch": (
+        "a file does not have the hash that is stated for it",
+        "if you stated the hash, correct it; otherwise the index's copy is damaged, or was replaced",
+    ),
+    r"Permission denied|Read-only file system": (
+        "the installer cannot write there",
+        _BE_ITS_OWNER,
+    ),
+    r"too many 5\d\d error|HTTP error (5\d\d|429)": (
+        "the package's host is failing",
+        "run this again when the host is back",
+    ),
+}
 
 
-def commands(
-    artifact: Artifact,
-    root: str,
-    interpreter: Interpreter,
-    torch: InstalledTorch,
-    installer: str,
-    needs: Sequence[Artifact] = (),
-    *,
-    is_local_build: bool = False,
-) -> list[list[str]]:
-    """`needs` are wheels under the same root that it requires."""
-    # With no label in the version, a pin would admit other builds, and PyPI's.
-    is_pinned = "+" in artifact.version
-    if is_pinned and not targets.is_github(root):
-        pages = placement.served(artifact)
-        served = next((one for one in pages if one.variant == torch.variant), pages[0])
-        wanted = instructions.pip_arguments(served, instructions.page_of(served, root))
-    else:
-        wanted = [_by_url(artifact, root)]
-    install = [*install_command(interpreter, installer), *wanted]
-    if settings.offline() or (is_local_build and not layers.index_is_within_reach()):
-        install.append("--no-index")
-    # Only a reinstall moves to another build of the same version.
-    alone = [*install, *([] if "--no-index" in install else ["--no-index"]), "--no-deps", "--force-reinstall"]
-    if all(map(is_torch, choose.requirements(artifact))):
-        return [alone]
-    # With its wheels ruled out, the installed torch is the only one that can meet the pin.
-    resolved = [*install, f"torch=={torch.version.partition('+')[0]}", "--no-binary", "torch"]
-    resolved += [_by_url(one, root) for one in needs]
-    # An installer would compile these against whichever torch is newest.
-    required = {canonicalize_name(one.name) for one in choose.requirements(artifact)}
-    resolved += [
-        word for name in sorted(required & load.by_name().keys()) for word in ("--only-binary", name)
-    ]
-    origin = torches.download(torch.plain_version, torch.variant, platforms.host())
-    if (index := settings.torch_index()) and origin and origin.index:
-        for name in torches.companions([artifact]):
-            resolved += ["-f", f"{index}{origin.index.removeprefix(settings.PYTORCH_INDEX)}/{name}/"]
-    # An installer keeps a package whose version fits, though its bytes are those of another build.
-    alone += [_by_url(one, root) for one in needs if _is_installed(one.name, interpreter)]
-    may_stay = any(_is_installed(one.name, interpreter) for one in (artifact, *needs))
-    return [resolved, alone] if may_stay or artifact.build_number or not is_pinned else [resolved]
+@dataclass
+class Installer:
+    python: Interpreter
+    uses_pip: bool
+    folder: Path  # for files that the installer reads, which outlast a torchkiln that is killed
+    lock: int | None
 
+    @property
+    def command(self) -> list[str]:
+        if self.uses_pip:
+            return [str(self.python.executable), "-m", "pip", "install"]
+        return [str(tools.uv()), "pip", "install", "--python", str(self.python.executable)]
 
-def _is_installed(name: str, interpreter: Interpreter) -> bool:
-    return any(metadata.distributions(name=name, path=list(map(str, interpreter.site_packages))))
-
-
-def _by_url(artifact: Artifact, root: str) -> str:
-    return f"{artifact.name} @ {artifact.url or layout.url(root, artifact.link())}#sha256={artifact.sha256}"
-
-
-def run(command: list[str]) -> None:
-    done = process.run(command, env=settings.environment(), check=False)
-    if done.status == 0:
-        report.info(done.tail(3))
-    elif "externally managed" in done.output.lower().replace("-", " "):
-        raise Unavailable(
-            "that Python belongs to the system, and refuses installs",
-            "install torch into a virtual environment, and name it with --interpreter",
+    @cached_property
+    def pip_options(self) -> dict[str, str]:
+        """The settings of the environment's own pip, from its files and variables."""
+        if not self.uses_pip:
+            return {}
+        listed = process.run([self.python.executable, "-m", "pip", "config", "list"], check=False).stdout
+        found = sorted(
+            _PIP_SETTING.findall(listed), key=lambda one: ("global", "install", ":env:").index(one[0])
         )
-    elif "--no-index" in command and re.search(r"No matching distribution|was not found in the", done.output):
-        raise Unavailable(
-            f"a requirement is not installed, and the package index is out of reach:\n{done.tail(3)}",
+        return {name: ast.literal_eval(value) for _, name, value in found}
+
+    def check_can_install(self) -> None:
+        """Refuse before any compile what would fail after it."""
+        for name in ("target", "prefix", "root"):
+            if place := self.pip_options.get(name):
+                raise BadInput(
+                    f"pip is set to install into {place} (PIP_{name.upper()}, or `{name}` in its "
+                    f"configuration), and not into {self.python.prefix}",
+                    "unset that, or pass --installer uv",
+                )
+        falls_back_on_home = self.uses_pip and not (self.python.prefix / "pyvenv.cfg").exists()
+        if not (falls_back_on_home or os.access(self.python.platlib, os.W_OK)):
+            raise Unavailable(f"{self.python.platlib} is read-only", _BE_ITS_OWNER)
+
+    def find(self, name: str) -> installed.Distribution | None:
+        return self.distributions().get(name)
+
+    def distributions(self) -> dict[str, installed.Distribution]:
+        return {one.name: one for one in installed.distributions(self.python.site_packages)}
+
+    def install_packages(self, packages: Sequence[Wanted], request: Request) -> None:
+        """Install exactly these, without their requirements."""
+        pinned = [one for one in packages if not one.url]
+        # pip takes hashes for all of a file's lines, or for none.
+        groups = [[one for one in packages if bool(one.hashes) == hashed] for hashed in (False, True)]
+        with report.step(f"fetch {', '.join(one.name or one.url for one in packages)}"[:200]):
+            for group in filter(None, ([one for one in group if one in pinned] for group in groups)):
+                self._fetch(group, request)
+        with report.step("install"):
+            if self.uses_pip and pinned:
+                self._install_fetched([one.name + str(one.specifier) for one in pinned])
+            for group in groups:
+                if rest := [one for one in group if one.url or not self.uses_pip]:
+                    self.commit(
+                        [*self.command, "--no-deps", *self.reading(rest, request)], self.variables(request)
+                    )
+
+    def install_wheel(self, wheel: Path) -> installed.Distribution:
+        """Replace the package with this wheel. It goes by its name, so that no temporary path is recorded."""
+        metadata = read_metadata(wheel)
+        stem = metadata.dist_info.removesuffix(".dist-info")
+        atomic.copy(wheel, self._fetched / "-".join([stem, *wheel.name.split("-")[2:]]))
+        with report.step(f"install {metadata.name}"):
+            self._install_fetched([f"{metadata.name}=={metadata.version}"])
+        return self.just_installed(metadata.name, metadata.version)
+
+    def just_installed(self, name: str, version: str) -> installed.Distribution:
+        found = self.find(canonicalize_name(name))
+        if found is None or canonicalize_version(found.version) != canonicalize_version(version):
+            finds = (
+                f"finds version {found.version} first, in {found.info.parent}"
+                if found
+                else "does not find it"
+            )
+            raise Failed(
+                f"the installer has put {name} {version} in place, but {self.python.executable} {finds}",
+                "check PYTHONPATH, and pip's settings `user`, `target` and `prefix`",
+            )
+        return found
+
+    def commit(self, command: Sequence[str], variables: dict[str, str] | None = None) -> None:
+        """Run a command that changes the environment."""
+        env = {**(variables or settings.environment()), "PIP_REQUIRE_HASHES": "0"}
+        done = process.run_to_its_end(command, env=env, folder=self.folder, lock=self.lock)
+        # It may have brought torch, or made the user's own site-packages.
+        self.python = interpreter.examine(self.python.executable)
+        if done.status:
+            raise failure(done, command)
+
+    def reading(self, packages: Sequence[Wanted], request: Request) -> list[str]:
+        """Write a requirements file, which keeps passwords off command lines. Return the arguments for it."""
+        formats = {"--only-binary": request.only_binary, "--no-binary": request.no_binary}
+        # `:all:` comes first, since it clears the other list.
+        chosen = sorted(
+            (name != ":all:", f"{flag} {name}") for flag, names in formats.items() for name in names
+        )
+        lines = [line for _, line in chosen] + [one.line for one in packages]
+        atomic.write(self.folder / "requirements.txt", "\n".join(lines))
+        return [
+            "-r",
+            str(self.folder / "requirements.txt"),
+            *(["--no-index"] if self.lacks_index(request) else []),
+        ]
+
+    def lacks_index(self, request: Request) -> bool:
+        index = request.index_url or self._mirrors.index_url
+        is_ours = self.uses_pip and index.startswith("http")
+        return request.no_index or (is_ours and not download.is_within_reach(f"{index}/pip/"))
+
+    def variables(self, request: Request, *, for_uv: bool = False) -> dict[str, str]:
+        """Return the installer's variables, or with `for_uv`, those that let uv see what it sees."""
+        found, pip = settings.environment(), self._mirrors
+        extras = [
+            *(url for url in pip.extra_index_urls if layers.is_alive(f"{url}/pip/")),
+            *request.extra_index_urls,
+        ]
+        links = [
+            link if "://" in link else Path(link).absolute().as_uri()
+            for link in pip.find_links
+            if "://" in link or Path(link).exists()
+        ]
+        links, hosts = (
+            [*filter(layers.is_alive, links), *request.find_links],
+            [*pip.trusted_hosts, *request.trusted_hosts],
+        )
+        if self.uses_pip and not for_uv:
+            given = {
+                "INDEX_URL": [request.index_url or ""],
+                "EXTRA_INDEX_URL": extras,
+                "FIND_LINKS": links,
+                "TRUSTED_HOST": hosts,
+            }
+            return found | {f"PIP_{name}": " ".join(words) for name, words in given.items() if any(words)}
+        if self.uses_pip:
+            found = {name: value for name, value in found.items() if not name.startswith("UV_")}
+            found |= {"UV_NO_CONFIG": "1", "UV_CACHE_DIR": str(settings.cache_dir() / layers.UV_CACHE)}
+        own_index = found.pop("UV_INDEX_URL", "") or found.get("UV_DEFAULT_INDEX")
+        added = {
+            "UV_DEFAULT_INDEX": request.index_url or own_index or pip.index_url.removeprefix(mirrors.PYPI),
+            "UV_INDEX": " ".join([*found.get("UV_INDEX", "").split(), *extras]),
+            "UV_FIND_LINKS": ",".join(
+                filter(None, [found.get("UV_FIND_LINKS"), *(one.replace(",", "%2C") for one in links)])
+            ),
+            "UV_INSECURE_HOST": " ".join([*found.get("UV_INSECURE_HOST", "").split(), *hosts]),
+            "UV_INDEX_STRATEGY": "unsafe-best-match" if extras else "",  # as pip does
+            "UV_OFFLINE": "1" if settings.offline() else "",
+            "UV_NO_SOURCES": "1",
+            "UV_NO_WRAP": "1",
+            "UV_SYSTEM_CERTS": "1",
+            "SSL_CERT_FILE": pip.cert,
+            "SSL_CLIENT_CERT": pip.client_cert,
+            "ALL_PROXY": pip.proxy,
+        }
+        return found | {name: value for name, value in added.items() if value}
+
+    @cached_property
+    def _mirrors(self) -> mirrors.PipMirrors:
+        return mirrors.pip_mirrors(self.pip_options if self.uses_pip else None)
+
+    @property
+    def _fetched(self) -> Path:
+        return self.folder / "wheels"
+
+    def _fetch(self, packages: Sequence[Wanted], request: Request) -> None:
+        if self.uses_pip:
+            command = [*self.command[:-1], "wheel", "--wheel-dir", str(self._fetched)]
+        else:
+            # uv has no command that only fills its cache.
+            command = [*self.command, "--target", str(self.folder / "trial"), "--link-mode", "symlink"]
+        command += ["--no-deps", *self.reading(packages, request)]
+        done = process.run(command, cwd=self.folder, env=self.variables(request), check=False)
+        if done.status:
+            raise failure(done, command)
+
+    def _install_fetched(self, pins: Sequence[str]) -> None:
+        only_there = dict.fromkeys(
+            ("PIP_FIND_LINKS", "UV_FIND_LINKS"), self._fetched.as_uri().replace(",", "%2C")
+        )
+        variables = {**settings.environment(), **only_there, "PIP_NO_BINARY": ":none:", "UV_NO_CONFIG": "1"}
+        options = ["--no-index", "--no-deps", "--force-reinstall", "--no-cache-dir"]
+        try:
+            self.commit([*self.command, *options, *pins], variables)
+        finally:
+            cache.remove_tree(self._fetched)
+
+
+@contextmanager
+def opened(python: Interpreter, name: str = "auto") -> Iterator[Installer]:
+    """Yield the installer, once no other is at work there. pip comes first, and a uv environment has none."""
+    has_pip = any((site / "pip").is_dir() for site in python.site_packages)
+    if name == "pip" and not has_pip:
+        raise Unavailable(f"{python.executable} has no pip", "use --installer uv")
+    folder = settings.cache_dir() / "installing" / cache.keyed("environment", str(python.platlib))
+    lock = locks.acquire(cache.sidecar(folder, "lock"), wait=False)
+    if lock is None:
+        report.info(f"waiting for another install into {python.prefix}")
+        lock = locks.acquire(cache.sidecar(folder, "lock"))
+    assert lock is not None
+    try:
+        cache.remove_tree(folder)
+        folder.mkdir(mode=0o700)
+        yield Installer(python, has_pip and name != "uv", folder, lock)
+    finally:
+        cache.remove_tree(folder)
+        os.close(lock)
+
+
+def failure(done: process.Completed, command: Sequence[str]) -> KilnError:
+    """Name the cause of an installer's failure."""
+    said = "".join(f"\n  {line}" for line in done.tail(12).splitlines() if line.strip())
+    for pattern, (cause, fix) in _CAUSES.items():
+        if re.search(pattern, done.output):
+            return Unavailable(f"{cause}:{said}", fix)
+    if ("--no-index" in command or settings.offline()) and re.search(
+        "No matching dist|was not found in", done.output
+    ):
+        return Unavailable(
+            f"a requirement is not installed, and no package index is within reach:{said}",
             "install that requirement where there is a network, and run this again",
         )
-    else:
-        raise Failed(
-            f"the installer failed, and torch is as it was:\n$ {shlex.join(command)}\n{done.tail()}",
-            "if a requirement needs another torch, install a version of it that fits this one first",
-        )
-
-
-def install_command(interpreter: Interpreter, installer: str) -> list[str]:
-    """pip comes first, for it knows the user's mirrors. A uv environment has none."""
-    has_pip = any((site / "pip").is_dir() for site in interpreter.site_packages)
-    if installer == "pip" and not has_pip:
-        raise Unavailable(f"{interpreter.executable} has no pip", "use --installer uv")
-    if installer != "uv" and has_pip:
-        return [str(interpreter.executable), "-m", "pip", "install"]
-    return [str(tools.uv()), "pip", "install", "--python", str(interpreter.executable)]
+    message = f"the installer failed:\n  $ {shlex.join(command[:6])} ...{said}"
+    return failures.of_transfer(message, "the index's address") or Failed(message)

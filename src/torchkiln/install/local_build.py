@@ -1,72 +1,337 @@
-"""Build a wheel for one environment's own torch, Python and GPUs."""
+"""One extension, from its source to a wheel for an environment's own torch, Python and GPUs."""
 
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from torchkiln.build import run
-from torchkiln.build.job import Options, cell_archs, for_this_machine
-from torchkiln.errors import BadInput
+from packaging.utils import canonicalize_name
+
+from torchkiln import __version__, report, settings
+from torchkiln.audit import names
+from torchkiln.build import develop, findings, masking, run
+from torchkiln.build.backends import workspace
+from torchkiln.build.job import NO_DEVICE_CODE, Options, cell_archs, for_this_machine
+from torchkiln.build.sources import stage
+from torchkiln.doctor.machine import Machine
+from torchkiln.errors import BadInput, Failed
 from torchkiln.host import gpu
 from torchkiln.host.interpreter import Interpreter
-from torchkiln.install import source
+from torchkiln.install import origin as origins, ready_made, repository
+from torchkiln.install.origin import Origin
+from torchkiln.install.wanted import Wanted
+from torchkiln.model import requirements
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.cell import Cell
 from torchkiln.model.variant import Variant
+from torchkiln.packages.installed import Distribution
 from torchkiln.recipes import cells, load
-from torchkiln.recipes.schema import Recipe
+from torchkiln.recipes.schema import StagedSource
+from torchkiln.store import cache, hashing
 from torchkiln.toolchain import local, selection
 
 
 @dataclass(frozen=True)
-class LocalBuild:
-    recipe: Recipe
-    cell: Cell
+class BuildChoices:
+    """What the command line says about every build."""
+
     options: Options
-    interpreter: Interpreter
+    variant: Variant | None = None
+    config_settings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    no_binary: bool = False
+    wheelhouse: Path | None = None
+    earlier_archs: tuple[str, ...] = ()  # of the build that is replaced, for a machine with no GPU
+
+    @property
+    def shape_the_build(self) -> bool:
+        """Whether a wheel that was built without them could be another."""
+        given = self.options
+        is_plain = (
+            given.port and given.fast_compile and not (given.env or given.cuda_archs or given.cuda_home)
+        )
+        return bool(self.no_binary or self.variant or self.config_settings or not is_plain)
+
+
+@dataclass(frozen=True)
+class Wheel:
+    file: Path
+    origin: Origin
+    artifact: Artifact | None = None  # of a build that has just run
+
+
+class LocalBuild:
+    def __init__(self, wanted: Wanted, origin: Origin, choices: BuildChoices, stack: ExitStack) -> None:
+        """Fetch what tells the recipe. Copies of the source last as long as `stack`."""
+        self.wanted, self._stack = wanted, stack
+        self.choices = replace(choices, config_settings={**wanted.config_settings, **choices.config_settings})
+        recipe, self.origin = origins.load_recipe(origin)
+        given = {**recipe.build.config_settings, **self.choices.config_settings}
+        self.recipe = replace(recipe, build=replace(recipe.build, config_settings=given))
+        self._source: StagedSource | None = None
+        self.replaces: Distribution | None = None  # which the build must match, when it is rebuilt
+        sha256 = self.origin.source.get("sha256")
+        if wanted.hashes and sha256 and f"sha256:{sha256}" not in wanted.hashes:
+            raise BadInput(
+                f"the source of {wanted} has sha256 {sha256}, which no --hash of it has",
+                "check where it came from; if it is the right one, add that hash",
+            )
+        is_known = self.origin.recipe or (self.origin.is_listed and wanted.name)
+        stated = wanted.name if is_known else repository.declared(self.source.project, "name")
+        self.name: str = canonicalize_name(stated or wanted.name or recipe.name)
+        self.version = recipe.source.version or (
+            ""
+            if self.origin.recipe and not self.origin.is_listed
+            else repository.declared(self.source.project, "version")
+        )
+
+    @property
+    def source(self) -> StagedSource:
+        if self._source is None:
+            self._source = self._stack.enter_context(stage.staged(self.recipe, as_is=True))
+        return self._source
+
+    @property
+    def project_files(self) -> list[str]:
+        prefix = "" if self.recipe.source.subdirectory == "." else f"{self.recipe.source.subdirectory}/"
+        return [name.removeprefix(prefix) for name in self.source.files if name.startswith(prefix)]
+
+    @property
+    def folder(self) -> Path | None:
+        """The user's own folder that holds the project."""
+        source = self.recipe.source
+        return source.path / source.subdirectory if source.path and source.is_folder else None
+
+    def do_without_kernels(self) -> None:
+        """Accept the package as pip would build it, where its kernels are an option that is off."""
+        self.recipe = replace(
+            self.recipe, waivers={NO_DEVICE_CODE: "they are optional", **self.recipe.waivers}
+        )
+
+    def settle(self, python: Interpreter) -> None:
+        """Choose the toolchain, and refuse what can be known before any download."""
+        recipe, self.python = self.recipe, python
+        torch, options = local.settle(
+            python,
+            self.choices.variant,
+            self.choices.options,
+            accepted=recipe.build.cuda_compilers,
+            announce=False,
+        )
+        self.cell = cells.with_abi(recipe, Cell(recipe.name, torch, python.python))
+        listed = [variant for block in recipe.matrix for variant in block.variants or (self.cell.variant,)]
+        if not self.cell.cuda and listed and all(one.is_cuda for one in listed) and not recipe.source.path:
+            raise BadInput(
+                f"{recipe.name} has only CUDA builds, and this one would be for the CPU",
+                "install a CUDA build of torch first",
+            )
+        self.options = for_this_machine(self.cell, options)
+        if not self.options.cuda_archs:
+            with suppress(BadInput):  # a newer CUDA may have dropped one
+                earlier = replace(self.options, cuda_archs=self.choices.earlier_archs)
+                cell_archs(recipe, self.cell, earlier)
+                self.options = earlier
+        self.archs = cell_archs(recipe, self.cell, self.options)
 
     def describe(self) -> list[str]:
-        cell = self.cell
-        lines = [f"build {source.describe(self.recipe)}", f"for {cell.label.local} and Python {cell.python}"]
-        stated = [*self.recipe.build.requires, *self.recipe.build.install_requires]
-        first = filter(
-            None,
-            (
-                load.recipe_for_requirement(name, self.recipe)
-                for name in load.requirements_by_name(stated, cell.python)
-            ),
+        verb = (
+            "take its authors' wheel if one fits, or else build" if self._may_take_authors_wheel else "build"
         )
-        lines += [f"after {source.describe(recipe)}, which it requires" for recipe in first]
+        place = " in place" if self.origin.editable else ""
+        lines = [f"{verb} {' '.join(filter(None, [self.name, self.version]))}{place}, from {self.origin}"]
+        stated = [*self.recipe.build.requires, *self.recipe.build.install_requires]
+        first = (
+            load.recipe_for_requirement(name, self.recipe)
+            for name in load.requirements_by_name(stated, self.cell.python)
+        )
+        return lines + [f"  and {recipe.name}, which it requires" for recipe in first if recipe]
+
+    def describe_toolchain(self) -> list[str]:
+        cell = self.cell
+        lines = [f"compile for {cell.label.local} and Python {cell.python}"]
         tools = [f"gcc {cell.torch.gcc}", "Python's headers", "the build requirements"]
         tools += self.recipe.build.conda_requires_for(cell.variant)
         if accelerator := selection.accelerator(cell.torch):
-            archs = " ".join(cell_archs(self.recipe, cell, self.options))
-            why = "" if gpu.gpus() else "; no GPU is visible here, and TORCH_CUDA_ARCH_LIST can name fewer"
-            lines.append(f"with kernels for arch {archs}{why}")
+            is_default = not (self.options.cuda_archs or gpu.gpus())
+            why = "; no GPU is visible here, and TORCH_CUDA_ARCH_LIST can name fewer" if is_default else ""
+            lines[0] += f", with kernels for arch {' '.join(self.archs)}{why}"
             compiler = accelerator.source(self.recipe.build.cuda_compilers, self.options.cuda_home)
             tools.insert(1, f"{compiler.kind} {compiler.version}")
         if self.options.provider.is_local:
             return [*lines, "use this machine's own compilers; torch stays as it is"]
         return [*lines, f"download what the cache lacks of {', '.join(tools)}; torch stays as it is"]
 
-    def run(self, dist: Path) -> tuple[Artifact, tuple[Artifact, ...]]:
-        """Return the wheel, which has passed its smoke test, and the wheels that it requires."""
-        results = run.build([(self.recipe, self.cell)], replace(self.options, dist=dist))
+    def inputs(self, present: Mapping[str, Distribution]) -> str:
+        """Return a hash of all that decides the wheel but its archs, or "" where that cannot be known."""
+        source, options = self.source, self.options
+        scripts = "".join((source.root / name).read_text(errors="replace") for name in sorted(source.scripts))
+        linked = [name for name, held in source.files.items() if held.startswith("link /")]
+        in_package = (
+            f"{folder}/__init__.py" in source.files for name in linked for folder in Path(name).parents
+        )
+        reaches_out = source.origin and re.search(r"""["'/]\.\.["'/]|\.parent\.parent|\.parents\b""", scripts)
+        if (
+            self.origin.editable
+            or reaches_out
+            or any(in_package)
+            or any(Path(name).name in scripts for name in linked)
+        ):
+            return ""
+        shell = settings.environment()
+        others = {
+            name: origin.inputs or one.version
+            for name, one in present.items()
+            if name != self.name
+            and name.replace("-", "_") in scripts
+            and (one.info / Origin.FILE).is_file()
+            and (origin := origins.recorded(one))
+        }
+        history = source.history and [source.history.head, source.history.refs, source.history.changed]
+        compilers = options.provider.is_local and [
+            self.python.glibc,
+            str(getattr(options.provider, "compiler", "")),
+        ]
+        parts = [
+            {
+                name: held
+                for name, held in source.files.items()
+                if name not in linked and ".egg-info/" not in name
+            },
+            [
+                self.recipe.recorded,
+                self.recipe.source.subdirectory,
+                self.recipe.build.config_settings,
+                self.recipe.build.env,
+                self.recipe.waivers,
+            ],
+            [
+                options.env,
+                {name: shell[name] for name in self.shell_variables},
+                options.port,
+                options.fast_compile,
+                options.cuda_archs == ("upstream",),
+            ],
+            [
+                __version__,
+                self.cell.id,
+                self.cell.torch.version,
+                self.cell.torch.cxx11_abi,
+                self.python.is_conda,
+                str(options.cuda_home),
+            ],
+            [others, history, compilers],
+        ]
+        return hashing.value_sha256(parts)[:32]
+
+    @property
+    def shell_variables(self) -> list[str]:
+        """The names of the shell's variables that may steer this project's build."""
+        return workspace.steering_variables(self.source, settings.environment())
+
+    @property
+    def build_requirements(self) -> set[str]:
+        stated = map(requirements.name_of, self.recipe.build.requires)
+        return {
+            *stated,
+            *(() if self.origin.recipe else repository.build_requirements(self.source.project)),
+        } - {"torch"}
+
+    def obtain(self, machine: Callable[[], Machine], present: Mapping[str, Distribution]) -> Wheel:
+        """Take a wheel that somebody has built, or build one that has passed its load test."""
+        folder, wheelhouse = self._stack.enter_context(cache.workspace()), self.choices.wheelhouse
+        provided = frozenset(
+            name
+            for name in self.build_requirements & present.keys()
+            if present[name].is_torch_extension(names.is_torch)
+        )
+        self.options = replace(self.options, provided=provided)
+        if self.origin.editable:
+            options = replace(self.choices.options, provided=provided)
+            done = develop.develop(self.recipe, self.python, self.choices.variant, options, folder)
+            return Wheel(done.wheel, self._with_choices(""))
+        with report.subject(self.name):
+            gpus = self.options.cuda_archs
+            if self._may_take_authors_wheel and (
+                taken := ready_made.from_authors(
+                    self.recipe, self.cell, machine(), gpus, folder, self.wanted.hashes
+                )
+            ):
+                return Wheel(taken[0], replace(self.origin, wheel=taken[1]))
+            inputs = self.inputs(present)
+            key = f"{self.name}-{self.cell.label.local}-{inputs}"
+            if (
+                wheelhouse
+                and inputs
+                and (
+                    shared := ready_made.from_wheelhouse(
+                        wheelhouse, key, machine(), self.cell, self.archs, folder
+                    )
+                )
+            ):
+                return Wheel(shared, self._with_choices(inputs))
+            artifact, read_outside = self._compile(folder / "dist")
+            assert artifact.local_file and artifact.record
+            inputs = "" if read_outside else inputs
+            if wheelhouse and (not inputs or artifact.record.secrets):
+                why = (
+                    "holds the value of a private variable"
+                    if inputs
+                    else "depends on files outside its folder"
+                )
+                report.info(f"it {why}, so it is not left in {wheelhouse}")
+            elif wheelhouse and self.options.test:
+                ready_made.share(artifact.local_file, wheelhouse, key)
+        return Wheel(artifact.local_file, self._with_choices(inputs), artifact)
+
+    @property
+    def _may_take_authors_wheel(self) -> bool:
+        source = self.recipe.source
+        if not source.wheels or source.patches or self.choices.shape_the_build:
+            return False
+        own = self.recipe.build.env_for(self.cell.variant)
+        is_switch = (
+            name in own or name.startswith(self.name.upper().partition("-")[0])
+            for name in settings.environment()
+            if not name.startswith("TORCH")
+        )
+        return not any(is_switch)
+
+    def _compile(self, dist: Path) -> tuple[Artifact, bool]:
+        results = run.build(
+            [(self.recipe, self.cell)], replace(self.options, dist=dist), {self.recipe.name: self.source}
+        )
+        own = results[0]
+        doubts = findings.doubts(own.built.findings, own.job) if own.built else []
+        doubts = [one for one in doubts if one.code != "loose-torch-pin"]
         # A requirement's failure is the cause of its dependent's.
         if error := next((result.error for result in reversed(results) if result.error), None):
+            if doubts and error is own.error:
+                said = "".join(f"\n  {one.code}: {one.path}: {one.message}" for one in doubts)
+                raise Failed(f"{error.message}\nthe audit found:{said}", doubts[0].fix)
             raise error
-        assert results[0].artifact
-        return results[0].artifact, results[0].wheels(results[0].to_run)
+        assert own.artifact and own.built
+        for one in doubts:
+            report.warn(f"{one.code}: {one.path} {one.message}")
+        for note in own.built.notes:
+            report.warn(note)
+        return own.artifact, own.built.read_outside
 
-
-def plan(recipe: Recipe, interpreter: Interpreter, variant: Variant | None, options: Options) -> LocalBuild:
-    torch, options = local.settle(
-        interpreter, variant, options, accepted=recipe.build.cuda_compilers, announce=False
-    )
-    cell = cells.with_abi(recipe, Cell(recipe.name, torch, interpreter.python))
-    listed = [variant for block in recipe.matrix for variant in block.variants or (cell.variant,)]
-    if not cell.cuda and listed and all(one.is_cuda for one in listed) and not recipe.source.path:
-        raise BadInput(
-            f"{recipe.name} has only CUDA builds, and this one would be for the CPU",
-            "install a CUDA build of torch first",
+    def _with_choices(self, inputs: str) -> Origin:
+        """Add what a rebuild must repeat. Of the shell's variables and of secrets, only names are kept."""
+        choices = self.choices
+        given = {name: value for name, value in choices.options.env.items() if name != "TORCH_CUDA_ARCH_LIST"}
+        private = masking.secrets_among(
+            given | {name: " ".join(values) for name, values in choices.config_settings.items()}
         )
-    return LocalBuild(recipe, cell, for_this_machine(cell, options), interpreter)
+        return replace(
+            self.origin,
+            wheel="",
+            variant=str(choices.variant or ""),
+            port=choices.options.port,
+            env={name: value for name, value in given.items() if name not in private},
+            config_settings={
+                name: values for name, values in choices.config_settings.items() if name not in private
+            },
+            unrecorded=(*private, *self.shell_variables),
+            inputs=inputs,
+        )

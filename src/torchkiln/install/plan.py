@@ -1,92 +1,330 @@
-"""Decide where a package comes from: an index, or a build for this environment."""
+"""Sort what is asked for into ordinary packages, an index's wheels and builds, for one environment."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
-
-from torchkiln import formats, report
-from torchkiln.build.job import Options
-from torchkiln.host import interpreter
+from torchkiln import report
+from torchkiln.audit import names
+from torchkiln.audit.environment import Environment
+from torchkiln.build.sources import fetch, git
+from torchkiln.doctor import extensions, machine
+from torchkiln.errors import BadInput, KilnError
 from torchkiln.index import catalogue
-from torchkiln.install import choose, installers, local_build, request, source
-from torchkiln.model.artifact import Artifact
-from torchkiln.model.variant import Variant
-from torchkiln.store import cache
+from torchkiln.install import from_index, origin, repository, wanted
+from torchkiln.install.installers import Installer
+from torchkiln.install.local_build import BuildChoices, LocalBuild
+from torchkiln.install.own_torch import FAMILY, OwnTorch, pinned_version
+from torchkiln.install.repository import Use
+from torchkiln.install.resolver import Candidate, Resolution, Resolver
+from torchkiln.install.wanted import Request, Wanted
+from torchkiln.model import archs, requirements
+from torchkiln.model.codec import read_json
+from torchkiln.model.records import BuildRecord
+from torchkiln.packages.installed import Distribution
+from torchkiln.recipes import load
+from torchkiln.store import failures
+
+INITIALISE = "git submodule update --init --recursive"
 
 
 @dataclass(frozen=True)
 class Wish:
-    """What the user asked for."""
+    """How the user wants things installed."""
 
-    name: str
-    index: str | None
-    may_build: bool
-    interpreter: str | None
-    variant: Variant | None
-    installer: str
-    options: Options
-    config_settings: Mapping[str, tuple[str, ...]]  # in place of the recipe's settings of those names
+    choices: BuildChoices
+    index: str | None = None
+    may_build: bool = False
+    dry_run: bool = False
+
+    @property
+    def dependencies(self) -> bool:
+        return self.choices.options.dependencies
 
 
-@dataclass(frozen=True)
-class Offer:
-    """The builds under one root, judged for one environment. The best comes first."""
+class Plan:
+    """What is to be installed. It grows as wheels turn out to require more."""
 
-    verdicts: Sequence[choose.Verdict]
-    root: str
-    interpreter: interpreter.Interpreter
-    machine: choose.InstallTarget
-    needs: Sequence[Artifact] = ()  # wheels under the same root that it requires
-    is_local_build: bool = False
-
-    def commands(self, installer: str, *, dependencies: bool) -> list[list[str]]:
-        artifact = self.verdicts[0].artifact
-        if not formats.of(artifact.format).PIP_INSTALLS:
-            raise request.leave_to_conda(artifact, self.root)
-        return installers.commands(
-            artifact if dependencies else artifact.without_dependencies(),
-            self.root,
-            self.interpreter,
-            self.machine.torch,
-            installer,
-            self.needs,
-            is_local_build=self.is_local_build,
+    def __init__(self, wish: Wish, request: Request, installer: Installer, stack: ExitStack) -> None:
+        self.wish, self.installer, self._stack = wish, installer, stack
+        python, present = installer.python, installer.distributions()
+        self.own = OwnTorch(python.torch, python.python, present) if python.torch else None
+        self.builds: list[LocalBuild] = []  # still to be made
+        self.offers: list[from_index.Offer] = []
+        self.current: list[tuple[LocalBuild, Distribution]] = []  # installed as they would be built
+        self.failures: dict[str, KilnError] = {}
+        self.provided: dict[str, LocalBuild | None] = {}  # all names that the installer must leave alone
+        self._is_lone = len(request.wanted) == 1
+        distrusted: dict[str, str] = {}
+        if self.own:
+            kept = [one for one in self.own.sift(request.constraints, {}) if one.name not in FAMILY]
+            request = replace(request, wanted=self.own.sift(request.wanted, distrusted), constraints=kept)
+        self.resolver = Resolver(
+            installer, request, self.own, may_build=wish.may_build, dependencies=wish.dependencies
         )
+        self.resolver.distrusted |= distrusted
+        self.resolver.unfit |= self.misfits(one.name for one in request.wanted)
 
+    @cached_property
+    def _machine(self) -> machine.Machine:
+        return machine.examine(self.installer.python)
 
-def choose_origin(wish: Wish) -> Offer | local_build.LocalBuild:
-    if wish.index is not None and (offer := _from_index(wish, catalogue.root_of(wish.index))):
-        return offer
-    recipe = source.recipe_for(wish.name, from_pypi=wish.may_build)
-    settings = {**recipe.build.config_settings, **wish.config_settings}
-    recipe = replace(recipe, build=replace(recipe.build, config_settings=settings))
-    planned = local_build.plan(recipe, interpreter.chosen(wish.interpreter), wish.variant, wish.options)
-    installers.install_command(planned.interpreter, wish.installer)  # refuses before the compile
-    return planned
+    def machine(self) -> machine.Machine:
+        """Describe the machine, with the packages that are installed by now."""
+        known, python = self._machine, self.installer.python
+        return replace(known, environment=Environment(python.site_packages, python, lambda: known.imported))
 
+    def misfits(self, among: Iterable[str]) -> set[str]:
+        """Return those of these names that are installed, and do not fit this torch or GPU."""
+        present = self.installer.distributions()
+        compiled = [
+            name
+            for name in set(among) - {*FAMILY}
+            if name in present and present[name].is_torch_extension(names.is_torch)
+        ]
+        examined = extensions.check(self.machine(), compiled) if compiled and self.own else ()
+        return {requirements.name_of(one.name) for one in examined if not one.ok}
 
-@contextmanager
-def built(wish: Wish, planned: local_build.LocalBuild) -> Iterator[Offer]:
-    """Build the wheel, and offer it from a folder that lasts as long as the block."""
-    with cache.workspace() as work:
-        root = str(work / "dist")
-        artifact, needs = planned.run(work / "dist")
-        machine = request.look_at(planned.interpreter, [artifact], root)
-        verdicts = choose.judge([artifact], machine, SpecifierSet(), wish.variant)
-        yield Offer(verdicts, root, planned.interpreter, machine, needs, is_local_build=True)
+    @contextmanager
+    def attempting(self, subject: str) -> Iterator[None]:
+        """Note a failure, so that the rest goes on."""
+        try:
+            yield
+        except (KilnError, OSError) as error:
+            self.failures[subject] = error if isinstance(error, KilnError) else failures.from_os_error(error)
 
+    def resolve(self, asked: Sequence[Wanted]) -> Resolution:
+        """Take on what torchkiln must provide, and resolve the rest."""
+        ordinary, taken = [], set()
+        # A folder comes before the index's package of its name.
+        for one in sorted(asked, key=lambda one: not one.url):
+            with ExitStack() as stack:
+                # A mistake on the command line stops everything, before anything has changed.
+                if one.by != "command":
+                    stack.enter_context(self.attempting(one.name or str(one)))
+                if one.name in self.provided or self._take(one):
+                    taken.add(one.name)
+                else:
+                    ordinary.append(one)
+        found = self.resolver.resolve(ordinary, {*self.provided, *self.failures}, self._claim)
+        found.left = ordinary
+        found.claimed |= taken | ({one.name for one in asked} & self.failures.keys())
+        self.failures |= found.failures
+        return found
 
-def _from_index(wish: Wish, root: str) -> Offer | None:
-    wanted, python = request.parse_request(wish.name), interpreter.chosen(wish.interpreter)
-    artifacts = request.builds(wanted.name, root, may_lack=wish.may_build)
-    if not artifacts:
-        report.info(f"{root} has no package {wanted.name}, so it is built here")
+    def requirements(self, lines: Iterable[str], extras: Iterable[str], name: str) -> list[Wanted]:
+        """Return those of a package's requirements that apply here, and are to be installed."""
+        if not self.wish.dependencies:
+            return []
+        python, stated = (
+            self.installer.python.python,
+            map(requirements.parse, filter(requirements.is_valid, lines)),
+        )
+        applying = (
+            one
+            for one in stated
+            if any(requirements.applies(one, python, extra=extra) for extra in ("", *extras))
+        )
+        found = [replace(wanted.of(one), by="package", place=f"required by {name}") for one in applying]
+        own = [one for one in found if one.name == name]
+        # An extra may stand for others of the same package.
+        if more := {extra for one in own for extra in one.extras} - {*extras}:
+            return self.requirements(lines, {*extras, *more}, name)
+        others = [one for one in found if one.name not in (name, "torch")]
+        return self.own.sift(others, self.resolver.distrusted) if self.own else others
+
+    def add(self, build: LocalBuild) -> None:
+        """Plan a build, unless that very build is installed."""
+        if other := self.provided.get(build.name):
+            refuse_namesake(build, other)
+            return
+        self.provided[build.name] = build
+        build.settle(self.installer.python)
+        if build.folder:
+            name_empty_submodules(build.folder)
+        if build.wanted.by != "command" and (installed := self._as_it_would_be_built(build)):
+            self.current.append((build, installed))
+            self.provided[installed.name] = build
+            return
+        self.builds.append(build)
+        present = self.installer.distributions()
+        # uv's answer for the ordinary ones is not needed, since a build gets its own copies of those.
+        if lacking := build.build_requirements - {
+            *present,
+            *load.by_name(),
+            *self.provided,
+            "setuptools",
+            "wheel",
+        }:
+            with suppress(KilnError):
+                self.resolver.resolve(
+                    [Wanted(name, by="package") for name in sorted(lacking)], self.provided, self._claim
+                )
+
+    def new_build(self, one: Wanted, source: origin.Origin) -> LocalBuild:
+        return LocalBuild(one, source, self.wish.choices, self._stack)
+
+    def _take(self, one: Wanted) -> bool:
+        """Plan a requirement that names its source, or that the command line names. False leaves it to uv."""
+        if one.url:
+            return self._take_source(one)
+        if one.name in FAMILY:
+            return False
+        is_lone, wish = self._is_lone and one.by == "command", self.wish
+        if wish.index is not None and one.by != "package":
+            root = catalogue.root_of(wish.index)
+            offer = from_index.offer(
+                one,
+                root,
+                self.installer.python,
+                wish.choices.variant,
+                may_lack=not is_lone,
+                may_build=wish.may_build,
+            )
+            if offer:
+                self.offers.append(offer)
+                self.provided[one.name] = None
+                return True
+        source = (
+            origin.of_name(one, from_pypi=wish.may_build)
+            if is_lone
+            else origin.of_recipe(one)
+            if one.by == "command"
+            else None
+        )
+        if source:
+            self.add(self.new_build(one, source))
+        return bool(source)
+
+    def _take_source(self, one: Wanted) -> bool:
+        require_project(one)
+        if one.is_wheel or re.match(r"(hg|svn|bzr)\+", one.url):
+            return False
+        build = self.new_build(one, origin.of_url(one))
+        files = build.project_files
+        use = repository.use_of_torch(build.source.project, files)
+        is_named = one.by == "command" and (
+            build.recipe.name_is_stated or repository.has_compiled_code(files)
+        )
+        if not (use or is_named or repository.has_compiled_code(files, (".cu",))):
+            self.resolver.projects.add(build.name)
+            return False
+        if use != Use.REQUIRED and (one.by == "package" or one.place):
+            build.do_without_kernels()
+        if one.editable and not build.folder:
+            build = self._in_place(build)
+        self.add(build)
+        return True
+
+    def _in_place(self, build: LocalBuild) -> LocalBuild:
+        """Put a repository where pip would, so that it can be edited."""
+        if "git" not in build.origin.source:
+            raise BadInput(
+                f"{build.wanted} is an archive, which cannot be edited", "unpack it, or leave -e out"
+            )
+        folder = self.installer.python.prefix / "src" / build.name
+        if self.wish.dry_run:
+            return build
+        if folder.exists():
+            report.info(f"{folder} is there already, and is built as it is")
+        else:
+            shutil.copytree(fetch.fetch(build.recipe), folder, symlinks=True)
+        project = folder / build.recipe.source.subdirectory
+        return self.new_build(build.wanted, origin.Origin({"path": str(project)}, editable=True))
+
+    def _claim(self, candidate: Candidate) -> bool:
+        one = candidate.wanted
+        with self.attempting(one.name):
+            if one.url:
+                return self._take_source(one)
+            if candidate.sdist is None:
+                pinned = origin.of_recipe(one) or origin.of_recipe(Wanted(one.name))
+                assert pinned
+                build = self.new_build(one, pinned)
+            else:
+                build = self.new_build(one, origin.of_sdist(one.name, candidate.sdist))
+                use = (
+                    Use.REQUIRED
+                    if candidate.lacked_torch
+                    else repository.use_of_torch(build.source.project, build.project_files)
+                )
+                if use == Use.OPTIONAL and candidate.refusal:
+                    report.warn(f"{one.name} is installed without its code for torch, which --build may add")
+                if not use or (use == Use.OPTIONAL and candidate.refusal):
+                    return False
+                if candidate.refusal:
+                    raise candidate.refusal
+                if use == Use.OPTIONAL:
+                    build.do_without_kernels()
+            self.add(build)
+        return True
+
+    def _as_it_would_be_built(self, build: LocalBuild) -> Distribution | None:
+        present = self.installer.distributions()
+        for installed in present.values():
+            if not (installed.info / origin.Origin.FILE).is_file() or not (
+                known := origin.recorded(installed)
+            ):
+                continue
+            if not build.wanted.url:
+                is_same = (
+                    installed.name == build.name
+                    and str(pinned_version(build.wanted)) == installed.version.partition("+")[0]
+                )
+            else:
+                is_same = (
+                    known.source.get("path") == build.origin.source.get("path")
+                    and bool(known.inputs)
+                    and known.inputs == build.inputs(present)
+                )
+            if (
+                is_same
+                and not self.misfits([installed.name])
+                and _has_archs(installed, build.options.cuda_archs)
+            ):
+                return installed
         return None
-    machine = request.look_at(python, artifacts, root)
-    verdicts = choose.judge(artifacts, machine, wanted.specifier, wish.variant)
-    if verdicts[0].objections and wish.may_build:
-        report.info(f"no build in {root} fits, so it is built here")
-        return None
-    return Offer(verdicts, root, python, machine)
+
+
+def name_empty_submodules(folder: Path) -> None:
+    for empty in git.empty_submodules(folder):
+        shown = empty.relative_to(Path.cwd()) if empty.is_relative_to(Path.cwd()) else empty
+        report.info_once(f"warning: {shown} is an empty git submodule; `{INITIALISE}` fills it")
+
+
+def recorded_archs(installed: Distribution) -> tuple[str, ...]:
+    file = installed.info / BuildRecord.FILE
+    return read_json(BuildRecord, file).archs if file.is_file() else ()
+
+
+def _has_archs(installed: Distribution, asked: Sequence[str]) -> bool:
+    return {*map(archs.bare, asked)} - {"upstream"} <= {*map(archs.bare, recorded_archs(installed))}
+
+
+def require_project(one: Wanted) -> None:
+    if not one.path:
+        return
+    if not one.path.exists():
+        raise BadInput(f"there is no recipe, folder or file {one}", "correct that path")
+    if one.path in git.empty_submodules(one.path):
+        raise BadInput(f"{one} is an empty git submodule", INITIALISE)
+    if one.path.is_dir() and not repository.is_project(one.path):
+        raise BadInput(f"{one} has no setup.py or pyproject.toml", "name the folder that has one")
+
+
+def refuse_namesake(build: LocalBuild, first: LocalBuild) -> None:
+    """An environment holds one package of a name. What the user lists goes before what was only found."""
+    is_found = build.wanted.by == "file" and not build.wanted.place
+    if build.origin.source == first.origin.source or build.source.sha256 == first.source.sha256:
+        return
+    if is_found and (first.wanted.place or first.wanted.by == "command"):
+        report.info(f"{build.wanted} is not built, since {build.name} comes from {first.origin}")
+        return
+    raise BadInput(
+        f"{build.origin} and {first.origin} are both named {build.name}, and only the latter is installed",
+        "an environment holds one package of a name; to take the other, run: torchkiln install FOLDER",
+    )

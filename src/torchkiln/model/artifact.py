@@ -161,7 +161,9 @@ class Artifact:
         return self.level is not None and not self.lacks_import
 
     def without_dependencies(self) -> "Artifact":
-        return replace(self, requires=tuple(line for line in self.requires if name_of(line) == "torch"))
+        """Keep only the requirements that compiled code may need in order to load."""
+        kept = (line for line in self.requires if re.fullmatch(r"torch|numpy|nvidia-.*", name_of(line)))
+        return replace(self, requires=tuple(kept))
 
     def with_record(self, record: BuildRecord | None) -> "Artifact":
         if record is None:

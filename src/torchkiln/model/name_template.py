@@ -7,6 +7,7 @@ from torchkiln.model.versions import release_of
 
 LABEL_FIELDS = ("variant", "cuda_major", "torch", "torch_digits", "cxx11_abi")
 PAGE_FIELDS = (*LABEL_FIELDS, "torch_full")
+WHEEL_FIELDS = (*PAGE_FIELDS, "version", "python_tag", "machine")
 _FIELD = re.compile(r"\{([^{}]*)\}")
 
 
@@ -21,7 +22,7 @@ def fields_of(template: str, allowed: tuple[str, ...] = PAGE_FIELDS) -> set[str]
     return set(used)
 
 
-def expand(template: str, variant: Variant, torch: str, cxx11_abi: bool) -> str:
+def expand(template: str, variant: Variant, torch: str, cxx11_abi: bool, **more: str) -> str:
     """`torch` is the whole version, such as 2.11.0. The template has passed `fields_of`."""
     release = release_of(torch)
     values = {
@@ -31,5 +32,6 @@ def expand(template: str, variant: Variant, torch: str, cxx11_abi: bool) -> str:
         "torch_digits": release.replace(".", ""),
         "torch_full": torch,
         "cxx11_abi": str(cxx11_abi).lower(),
+        **more,
     }
     return _FIELD.sub(lambda field: values[field[1]], template)

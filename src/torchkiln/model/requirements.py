@@ -27,12 +27,12 @@ def name_of(line: str) -> str:
     return canonicalize_name(parse(line).name)
 
 
-def applies(requirement: Requirement, python: str, platform: Platform | None = None) -> bool:
-    """Under that Python, on that platform or else this one, and with no extra."""
+def applies(requirement: Requirement, python: str, platform: Platform | None = None, extra: str = "") -> bool:
+    """Tell whether it holds under that Python, on that platform or else this one, and with that extra."""
     place = {
         "python_version": python.removesuffix("t"),
         "python_full_version": newest_patch(python),
-        "extra": "",
+        "extra": extra,
         **({"platform_machine": platform.machine} if platform else {}),
     }
     return not requirement.marker or requirement.marker.evaluate(place)

@@ -9,15 +9,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.metadata import PathDistribution
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from torchkiln.archives import reader
 from torchkiln.binary import elf
 from torchkiln.errors import BadInput
 from torchkiln.formats.base import Metadata
+from torchkiln.model import requirements
 from torchkiln.model.records import BuildRecord
 from torchkiln.model.torch import FormatName
 from torchkiln.packages import contents
@@ -61,6 +64,17 @@ class Distribution:
     def import_paths(self) -> dict[str, Path]:
         """Its files, each by its path below the folder that Python imports it from."""
         return {name: self.info.parent / name for name in self._recorded or self.paths} | self._in_place
+
+    @cached_property
+    def requires(self) -> list[str]:
+        """Its requirements that are well formed."""
+        with suppress(OSError, ValueError):
+            return list(filter(requirements.is_valid, PathDistribution(self.info).requires or ()))
+        return []
+
+    def requirements(self, python: str) -> list[Requirement]:
+        """Return those that apply under that Python, with no extra."""
+        return [one for one in map(Requirement, self.requires) if requirements.applies(one, python)]
 
     def libraries(self) -> Iterator[tuple[str, elf.Elf]]:
         """Its shared libraries, without their symbols. One that cannot be read is passed over."""

@@ -16,6 +16,7 @@ from torchkiln.model.variant import CPU
 from torchkiln.model.versions import LATEST
 from torchkiln.recipes.fields import Table, suggestion
 from torchkiln.recipes.schema import UPSTREAM_ARCHS, Build, MatrixBlock, Recipe, Source, Tests
+from torchkiln.store import mirrors
 
 SCHEMA = 1
 NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,98}[A-Za-z0-9])?")
@@ -44,7 +45,7 @@ FINDING_CODES = (
 _TOP_KEYS = ("schema", "name", "summary", "source", "matrix", "build", "test", "audit", "conda", "publish")
 # What each kind of source needs beside its own key.
 _SOURCE_KINDS = {"pypi": ("version", "sha256"), "url": ("sha256",), "git": ("rev",), "path": ()}
-_SOURCE_KEYS = (*_SOURCE_KINDS, "version", "sha256", "rev", "patches", "include", "subdirectory")
+_SOURCE_KEYS = (*_SOURCE_KINDS, "version", "sha256", "rev", "patches", "include", "subdirectory", "wheels")
 _MOST_RULES = 10_000
 _BUILD_KEYS = (
     *("number", "requires", "conda-requires", "install-requires", "config-settings"),
@@ -97,10 +98,12 @@ def _source(fields: Table, folder: Path, default: Path | None) -> Source:
         cause = f"has both {kinds[0]} and {kinds[1]}" if kinds else "does not say where the source is"
         raise fields.problem("", cause, "give one of: pypi + version + sha256; url + sha256; git + rev; path")
     [kind] = kinds
+    needed = dict.fromkeys(["version"] if fields.texts("wheels") else [], "source.wheels")
+    needed |= dict.fromkeys(_SOURCE_KINDS[kind], f"a {kind} source")
     for key in ("version", "sha256", "rev"):
-        if key in _SOURCE_KINDS[kind] and key not in fields.values:
-            raise fields.problem(key, "is missing", f"a {kind} source needs it")
-        if key in fields.values and key not in _SOURCE_KINDS[kind] and (kind, key) != ("path", "sha256"):
+        if key in needed and key not in fields.values:
+            raise fields.problem(key, "is missing", f"{needed[key]} needs it")
+        if key in fields.values and key not in needed and (kind, key) != ("path", "sha256"):
             raise fields.problem(key, f"means nothing for a {kind} source", "remove it")
     sha256 = fields.text("sha256")
     if sha256 and not re.fullmatch(r"[0-9a-f]{64}", sha256 := sha256.lower().removeprefix("sha256:")):
@@ -120,7 +123,18 @@ def _source(fields: Table, folder: Path, default: Path | None) -> Source:
         patches=tuple(_beside(folder, patch) for patch in fields.texts("patches")),
         include=fields.spelled("include", _inner_path),
         subdirectory=fields.checked("subdirectory", _inner_path, fields.text("subdirectory") or "."),
+        wheels=fields.spelled("wheels", _wheels_url),
     )
+
+
+def _wheels_url(text: str) -> str:
+    try:
+        name_template.fields_of(text, name_template.WHEEL_FIELDS)
+    except ValueError as error:
+        raise BadInput(f"the URL {error}", "correct it") from error
+    if not mirrors.is_secure(text):
+        raise BadInput("a wheel's code would come over an open connection", "write an https:// URL")
+    return text
 
 
 def _beside(folder: Path, text: str) -> Path:
@@ -335,7 +349,9 @@ def _level(fields: Table) -> Level:
 
 def _recorded(name: str, source: Source, build: Build) -> dict[str, Any]:
     """What decides an artifact's bytes. The matrix and tests stay out, so editing them rebuilds nothing."""
-    origin = {key: value for key, value in asdict(source).items() if key not in ("url", "git", "path")}
+    origin = {
+        key: value for key, value in asdict(source).items() if key not in ("url", "git", "path", "wheels")
+    }
     origin["patches"] = [patch.name for patch in source.patches]
     origin["include"] = list(source.include)
     conda_requires = {scope or "all": list(specs) for scope, specs in build.conda_requires.items()}

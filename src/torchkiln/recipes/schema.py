@@ -31,6 +31,7 @@ class Source:
     patches: tuple[Path, ...] = ()
     include: tuple[str, ...] = ()
     subdirectory: str = "."
+    wheels: tuple[str, ...] = ()  # templates for the URLs of its authors' wheels, or of pages that list them
 
     @property
     def is_folder(self) -> bool:

@@ -3,6 +3,7 @@
 import configparser
 import re
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,20 +28,25 @@ class PipMirrors:
     proxy: str | None = None
 
 
-def pip_mirrors() -> PipMirrors:
-    """Only where packages come from: pip's constraints and other options stay out of a build."""
+def pip_options() -> dict[str, str]:
+    """Read pip's configuration files, without running a pip."""
     parser = configparser.RawConfigParser(strict=False)
     try:
         for path in _pip_config_files():
             parser.read(path, encoding="utf-8-sig")
     except (configparser.Error, UnicodeDecodeError) as error:
         raise BadInput(f"pip's configuration {path} cannot be read", "correct that file") from error
-    options = {
+    return {
         name.replace("_", "-"): value
         for section in ("global", "install")
         if parser.has_section(section)
         for name, value in parser.items(section)
     }
+
+
+def pip_mirrors(configured: Mapping[str, str] | None = None) -> PipMirrors:
+    """Only where packages come from: pip's constraints and other options stay out of a build."""
+    options = pip_options() if configured is None else configured
 
     def option(name: str) -> str:
         return settings.get("PIP_" + name.upper().replace("-", "_")) or options.get(name, "").strip()
@@ -54,6 +60,11 @@ def pip_mirrors() -> PipMirrors:
         client_cert=option("client-cert") or None,
         proxy=option("proxy") or None,
     )
+
+
+def is_secure(url: str) -> bool:
+    """Tell whether nobody on the way can change what comes from this URL."""
+    return bool(re.match(r"(?i)https://|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?/", url))
 
 
 def conda_channel(name: str = "conda-forge") -> str:

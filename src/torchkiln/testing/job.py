@@ -21,7 +21,7 @@ from torchkiln.recipes import load
 from torchkiln.recipes.schema import Recipe, Tests
 
 _MODULE = re.compile(r"((?:\w+/)*?\w+)(?:/__init__\.py|\.py|\.(?:cpython-[\w-]+|abi3)\.so)")
-_LOAD_MODULES = Path(__file__).with_name("runner") / "load_modules.py"
+LOAD_MODULES = Path(__file__).with_name("runner") / "load_modules.py"
 _TRITON = re.compile(rb"^\s*(?:import|from) triton\b", re.MULTILINE)
 # Packages ship these by accident, and they import what only a developer has.
 _NOT_THE_PRODUCT = ("benchmark", "benchmarks", "docs", "example", "examples", "setup", "test", "tests")
@@ -102,17 +102,22 @@ class TestJob:
 
     def only_loading(self) -> "TestJob":
         """Return the job whose whole test is that the compiled files load."""
-        files = [file for file in contents.read(self.file).files if file.elf and file.name.endswith(".so")]
-        needed = {name for file in files if file.elf for name in file.elf.needed}
-        site_path = formats.of(self.artifact.format).site_path
-        names = filter(None, (site_path(file.path) for file in files if file.name not in needed))
-        command = ("python", str(_LOAD_MODULES), *names)
+        command = ("python", str(LOAD_MODULES), *libraries_to_load(contents.read(self.file)))
         return replace(self, recipe=replace(self.recipe, test=Tests(("torch",), smoke_command=command)))
 
     def imports_triton(self) -> bool:
         """torch brings triton, so a wheel may use it without saying so."""
         with reader.opened(self.file, lambda name: name.endswith(".py")) as modules:
             return any(_TRITON.search(module.open().read()) for module in modules)
+
+
+def libraries_to_load(packed: contents.Contents) -> list[str]:
+    """Return a package's libraries that no other one of them loads, as they lie below site-packages."""
+    assert packed.metadata
+    files = [file for file in packed.files if file.elf and file.name.endswith(".so")]
+    needed = {name for file in files if file.elf for name in file.elf.needed}
+    site_path = formats.of(packed.metadata.format).site_path
+    return list(filter(None, (site_path(file.path) for file in files if file.name not in needed)))
 
 
 def top_level_modules(site_paths: Iterable[str]) -> list[str]:

@@ -131,7 +131,7 @@ def run_uv(arguments: Sequence[str | Path], *, stdin: str = "", offline: bool = 
     """Run uv against pip's configured indexes. URLs go by environment, since they may hold passwords."""
     pip, offline = mirrors.pip_mirrors(), offline or settings.offline()
     links = [link for link in pip.find_links if "://" in link or Path(link).exists()]
-    extras = [url for url in pip.extra_index_urls if offline or _is_alive(f"{url}/pip/")]
+    extras = [url for url in pip.extra_index_urls if offline or is_alive(f"{url}/pip/")]
     variables = {
         "PATH": "/usr/bin:/bin",
         "HOME": str(Path.home()),
@@ -145,7 +145,7 @@ def run_uv(arguments: Sequence[str | Path], *, stdin: str = "", offline: bool = 
         "UV_DEFAULT_INDEX": pip.index_url,
         "UV_INDEX": " ".join(extras),
         "UV_INDEX_STRATEGY": "unsafe-best-match",  # as pip does
-        "UV_FIND_LINKS": ",".join(link for link in links if offline or _is_alive(link)),
+        "UV_FIND_LINKS": ",".join(link for link in links if offline or is_alive(link)),
         "UV_INSECURE_HOST": " ".join(pip.trusted_hosts),
         **settings.network_environment(),
         **({"SSL_CERT_FILE": pip.cert} if pip.cert else {}),
@@ -180,7 +180,7 @@ def run_uv(arguments: Sequence[str | Path], *, stdin: str = "", offline: bool = 
         return download.retried(attempt)
 
 
-def _is_alive(url: str) -> bool:
+def is_alive(url: str) -> bool:
     """Tell whether to hand uv a further source. pip passes over one that is dead, and uv would stop there.
 
     NVIDIA's containers and `nvidia-pyindex` leave such an index in pip's configuration.

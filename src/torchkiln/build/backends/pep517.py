@@ -55,7 +55,8 @@ def undeclared_cmake(job: Job) -> list[str]:
 
 
 def stated_requirements(job: Job) -> list[str]:
-    return [*declared_requirements(job.source.project), *job.recipe.build.requires, *_nvidia_libraries(job)]
+    lines = [*declared_requirements(job.source.project), *job.recipe.build.requires, *_nvidia_libraries(job)]
+    return [line for line in lines if not (job.options.provided and name_of(line) in job.options.provided)]
 
 
 def _nvidia_libraries(job: Job) -> list[str]:

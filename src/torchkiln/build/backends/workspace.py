@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from torchkiln import report, settings
@@ -12,6 +12,7 @@ from torchkiln.build.job import Job
 from torchkiln.inject import config, resources
 from torchkiln.inject.compiler import stores
 from torchkiln.model import cpu, platforms
+from torchkiln.recipes.schema import StagedSource
 from torchkiln.toolchain import conda_requires
 from torchkiln.toolchain.activation import CHOOSE_TOOLS, Environment, link_all, max_jobs
 from torchkiln.toolchain.conda_requires import CondaRequirements
@@ -29,6 +30,9 @@ _NEVER_PASSED_ON = re.compile(
 _READ_BY_TOOLS = re.compile(
     r"(C|CPP|CXX|LD|CUDA|NVCC_APPEND_|NVCC_PREPEND_)FLAGS|CPATH|(C|CPLUS)_INCLUDE_PATH|LIBRARY_PATH"
     r"|CMAKE_ARGS|SKBUILD_.*|SETUPTOOLS_SCM_.*"
+)
+_OF_THE_SESSION = re.compile(
+    r"HOME|USER|PWD|SHELL|LANG|LC_.*|TERM|_|CONDA_PREFIX|VIRTUAL_ENV|CMAKE_BUILD_PARALLEL_LEVEL"
 )
 _COMPILED = (".cu", ".cpp", ".cc", ".cxx")
 
@@ -97,6 +101,21 @@ def name_missed_variables(job: Job, work: Path) -> None:
             f"the project's build reads {name}, which is set here, and `build` withholds it; "
             f'to pass it on, add --env {name}="${name}"'
         )
+
+
+def steering_variables(source: StagedSource, names: Iterable[str]) -> list[str]:
+    """Return those of a shell's variables that a project's scripts, or the tools that they run, may read."""
+    text = "".join((source.root / name).read_text(errors="replace") for name in source.scripts)
+    # A script may put a name together, as in f"BUILD_{op}".
+    starts = tuple(re.findall(r"""["']([A-Z][A-Z\d_]*_)["'{%]""", text))
+    ends = tuple(re.findall(r"""(?:[}"']|%s)(_[A-Z][A-Z\d_]*)["']""", text))
+    named = {*source.variables, *re.findall(r"""(?<=["'])\w+(?=["'])""", text)}
+    return sorted(
+        name
+        for name in names
+        if name in named or name.startswith(starts) or name.endswith(ends) or _READ_BY_TOOLS.fullmatch(name)
+        if not any(kind.fullmatch(name) for kind in (CHOOSE_TOOLS, _NEVER_PASSED_ON, _OF_THE_SESSION))
+    )
 
 
 def _withheld(job: Job) -> set[str]:

@@ -63,6 +63,11 @@ class BuildScripts:
         return "CMakeLists.txt" in self._by_base and any(re.search(r"""["'\s]cmake["' ]""", t) for t in code)
 
     @property
+    def text(self) -> str:
+        """All the scripts, less their URLs."""
+        return self._text
+
+    @property
     def names(self) -> frozenset[str]:
         return frozenset(self._texts)
 

@@ -29,7 +29,7 @@ def fetch(recipe: Recipe) -> Path:
 
     def fill(folder: Path) -> None:
         if source.url:
-            _require_reachable(source.url)
+            require_reachable(source.url)
         url = source.url or _find_sdist(source.pypi or "", source.version or "", source.sha256 or "")
         download.fetch(url, folder / (Path(download.file_name(url)).name or "source"), sha256=source.sha256)
 
@@ -37,7 +37,8 @@ def fetch(recipe: Recipe) -> Path:
     return next(cache.entry(_KIND, name, fill).iterdir())
 
 
-def _require_reachable(address: str) -> None:
+def require_reachable(address: str) -> None:
+    """Refuse a host that the user's settings rule out."""
     if host := _host(address):
         settings.require_online(address)
     if host in (None, "localhost", "127.0.0.1", "::1") or not settings.registries_only():
@@ -45,7 +46,7 @@ def _require_reachable(address: str) -> None:
     if host not in map(_host, package_pages.configured("pip")):
         raise Unavailable(
             f"the source is on {host}, and TORCHKILN_REGISTRIES_ONLY allows only the configured registries",
-            "unset it, or use a pypi or path source",
+            "unset it, or take the source from a folder or from the package index",
         )
 
 
@@ -125,7 +126,7 @@ def _checkout(recipe: Recipe, address: str, rev: str) -> Path:
     commit = rev.lower() if _COMMIT.fullmatch(rev.lower()) else _resolve(address, rev)
 
     def fill(folder: Path) -> None:
-        _require_reachable(address)
+        require_reachable(address)
         with report.step(f"fetch {address} at {rev}"):
             _git(folder, address, "init", "--quiet")
             _git(folder, address, "remote", "add", "origin", address)
@@ -133,7 +134,7 @@ def _checkout(recipe: Recipe, address: str, rev: str) -> Path:
             if _git(folder, address, "fetch", "--depth=1", "origin", commit, check=False).status:
                 _git(folder, address, "fetch", "--tags", "origin")
             if _git(folder, address, "checkout", "--quiet", "--detach", commit, check=False).status:
-                raise BadInput(f"{address} has no revision {rev!r}", "correct source.rev")
+                raise BadInput(f"{address} has no revision {rev!r}", "correct the revision")
             _git(folder, address, "submodule", "update", "--init", "--recursive")
             names = _git(folder, address, "ls-files", "-z").stdout.split("\0")
             if BuildScripts(folder, set(names), recipe.source.subdirectory).use_git:
@@ -157,7 +158,7 @@ def _resolve(address: str, rev: str) -> str:
     """Return the commit that a tag or branch names now or, when its host does not answer, named last time."""
     note = settings.cache_dir() / "answers" / hashing.value_sha256(["git", address, rev])[:32]
     try:
-        _require_reachable(address)
+        require_reachable(address)
         listing = _git(None, address, "ls-remote", address, rev, f"{rev}^{{}}").stdout
     except Unavailable:
         if not note.exists():
@@ -178,6 +179,6 @@ def _git(folder: Path | None, address: str, *arguments: str, check: bool = True)
     if check and done.status:
         raise Unavailable(
             f"git {arguments[0]} failed for {address}:\n{done.tail(5)}",
-            "check source.git, the network and your credentials",
+            "check the address, the network and your credentials",
         )
     return done

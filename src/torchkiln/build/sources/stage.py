@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -45,9 +45,11 @@ def staged(recipe: Recipe, *, as_is: bool = False) -> Iterator[StagedSource]:
 
 
 @contextmanager
-def each_once(*, as_is: bool = False) -> Iterator[SourceOf]:
+def each_once(
+    at_hand: Mapping[str, StagedSource] | None = None, *, as_is: bool = False
+) -> Iterator[SourceOf]:
     """Yield a function that stages a recipe when first asked. The copies last as long as the block."""
-    done: dict[str, StagedSource] = {}
+    done = dict(at_hand or {})
     with ExitStack() as stack:
 
         def source_of(recipe: Recipe) -> StagedSource:

@@ -29,7 +29,12 @@ _PLACEHOLDER = re.compile(rb"\{\{|\{%|@\w+@|\$[\w{]|%\(\w+\)")
 
 
 def add(
-    site_packages: Path, libraries: Mapping[Path, Elf], record: BuildRecord, index_url: str | None
+    site_packages: Path,
+    libraries: Mapping[Path, Elf],
+    record: BuildRecord,
+    index_url: str | None,
+    *,
+    is_local: bool = False,
 ) -> None:
     """Guard the packages in `site_packages`. `libraries` are the artifact's own, wherever they lie."""
     own = {name for path, elf in libraries.items() for name in (path.name, elf.soname)}
@@ -37,8 +42,10 @@ def add(
     is_only_baseline = set(record.cpu_features) <= {
         one.name for one in cpu.features(record.cpu_baseline or cpu.DEFAULT_BASELINE)
     }
+    texts = formats.of(record.cell.format).guard_texts(record, redact(index_url or "<index>").rstrip("/"))
     built = {
-        **formats.of(record.cell.format).guard_texts(record, redact(index_url or "<index>").rstrip("/")),
+        **texts,
+        "abi_fix": f"take both from pip or both from conda, for one variant: {texts['torch_fix']}",
         "torch": record.cell.label.series,
         "or_later": record.cell.stable_abi,
         "cxx11_abi": record.cxx11_abi,
@@ -46,6 +53,8 @@ def add(
         "cpu_baseline": record.cpu_baseline if is_only_baseline else "newer CPUs",
         "libraries": sorted(needed - own),
     }
+    if is_local:
+        built["fix"] = built["abi_fix"] = "torchkiln rebuild"
     guard = _call(_torchkiln_guard, built)
     modules = _entry_points(site_packages, libraries)
     for module in modules:

@@ -36,11 +36,11 @@ class Headers:
         return "\n".join(self._fields) + "\n\n" + self._body
 
 
-def label(metadata: Headers, version: str, cell: Cell) -> None:
+def label(metadata: Headers, version: str, cell: Cell, *, pin_torch: bool = True) -> None:
     """Set the full version, pin torch whatever the project said, and admit only Pythons that torch has."""
     metadata.set("Version", [version])
     others = [line for line in metadata.all("Requires-Dist") if not _is_on_torch(line)]
-    metadata.set("Requires-Dist", [f"torch{cell.label.specifier}", *others])
+    metadata.set("Requires-Dist", [f"torch{cell.label.specifier}" if pin_torch else "torch", *others])
     metadata.set("Requires-Python", [_requires_python(",".join(metadata.all("Requires-Python")), cell)])
 
 

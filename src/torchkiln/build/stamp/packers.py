@@ -20,7 +20,16 @@ _JSON_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
 def _pack_wheel(job: Job, output: BuildOutput, tree: Path, record: BuildRecord, folder: Path) -> Artifact:
     index_url, python_abi = job.recipe.index_url, job.recipe.build.python_abi
     return describe(
-        wheel.pack(tree, output.path, record, job.cell, folder, index_url=index_url, python_abi=python_abi)
+        wheel.pack(
+            tree,
+            output.path,
+            record,
+            job.cell,
+            folder,
+            index_url=index_url,
+            python_abi=python_abi,
+            is_local=job.options.as_is,
+        )
     )
 
 

@@ -30,6 +30,7 @@ def pack(
     *,
     index_url: str | None,
     python_abi: bool,
+    is_local: bool = False,
 ) -> Path:
     """Label the unpacked and repaired `tree` of the wheel `raw`, and write the new wheel into `folder`."""
     version = f"{record.version}+{record.local_version}"
@@ -37,10 +38,12 @@ def pack(
     flatten_data(tree)
     info = _rename_folders(tree, stem)
     found = libraries.find(tree)
-    guard.add(tree, found, record, index_url)
-
     core = metadata.Headers((info / "METADATA").read_text(encoding="utf-8"))
-    metadata.label(core, version, cell)
+    # What a user installs with no compiled code in it serves their next torch too.
+    is_tied_to_torch = bool(found) or not is_local
+    if is_tied_to_torch:
+        guard.add(tree, found, record, index_url, is_local=is_local)
+    metadata.label(core, version, cell, pin_torch=is_tied_to_torch)
     atomic.write(info / "METADATA", str(core))
 
     platform = cell.platform.wheel_tag(oldest_policy(found.values()))

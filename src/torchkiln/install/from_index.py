@@ -4,22 +4,23 @@ import difflib
 import platform
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from torchkiln import settings
+from torchkiln import formats, report, settings
 from torchkiln.errors import BadInput, Failed, Forbidden, NotFound
 from torchkiln.formats import instructions
 from torchkiln.host import conda_prefix, gpu
 from torchkiln.host.interpreter import Interpreter
 from torchkiln.host.torch_install import InstalledTorch
 from torchkiln.index import catalogue
+from torchkiln.install import choose
 from torchkiln.install.choose import InstallTarget, Verdict
-from torchkiln.model import layout
+from torchkiln.install.wanted import Wanted
+from torchkiln.model import layout, placement
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.variant import Variant
 from torchkiln.model.versions import is_public, numbers, release_of
@@ -27,14 +28,62 @@ from torchkiln.publish import targets
 from torchkiln.publish.targets.github import GitHubTarget
 
 
-def parse_request(text: str) -> Requirement:
-    try:
-        request = Requirement(text.strip())
-    except InvalidRequirement:
-        request = None
-    if request is None or request.url or request.marker or request.extras:
-        raise BadInput(f"{text!r} is not a package's name", "write it like NAME, NAME==1.2 or 'NAME<2'")
-    return request
+class NothingFits(Failed):
+    verdicts: Sequence[Verdict] = ()
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The builds under one root, judged for one environment. The best comes first, and fits."""
+
+    wanted: Wanted
+    verdicts: Sequence[Verdict]
+    root: str
+    target: InstallTarget
+
+    @property
+    def artifact(self) -> Artifact:
+        return self.verdicts[0].artifact
+
+    def arguments(self) -> list[str]:
+        """Return what makes pip or uv install this very wheel, and nothing else."""
+        artifact, variant = self.artifact, self.target.torch.variant
+        # With no label in the version, a pin would admit other builds.
+        if "+" in artifact.version and not targets.is_github(self.root):
+            pages = placement.served(artifact)
+            served = next((one for one in pages if one.variant == variant), pages[0])
+            wanted = instructions.pip_arguments(served, instructions.page_of(served, self.root))
+        else:
+            url = artifact.url or layout.url(self.root, artifact.link())
+            wanted = [f"{artifact.name} @ {url}#sha256={artifact.sha256}"]
+        # Only a reinstall moves to another build of the same version.
+        return [*wanted, "--no-index", "--no-deps", "--force-reinstall"]
+
+
+def offer(
+    wanted: Wanted,
+    root: str,
+    python: Interpreter,
+    variant: Variant | None,
+    *,
+    may_lack: bool,
+    may_build: bool,
+) -> Offer | None:
+    """Choose among an index's builds. None means that the package must come from elsewhere."""
+    artifacts = builds(wanted.name, root, may_lack=may_lack or may_build)
+    if not artifacts:
+        report.info(f"{root} has no package {wanted.name}")
+        return None
+    target = look_at(python, artifacts, root)
+    verdicts = choose.judge(artifacts, target, wanted.specifier, variant)
+    if verdicts[0].objections and may_build:
+        report.info(f"no build of {wanted.name} in {root} fits, so it is built here")
+        return None
+    if verdicts[0].objections:
+        raise _nothing_fits(verdicts, target)
+    if not formats.of(verdicts[0].artifact.format).PIP_INSTALLS:
+        raise _leave_to_conda(verdicts[0].artifact, root)
+    return Offer(wanted, verdicts, root, target)
 
 
 def builds(name: str, root: str, *, may_lack: bool = False) -> list[Artifact]:
@@ -98,19 +147,21 @@ def describe(target: InstallTarget) -> str:
     return f"torch {target.torch.version} ({target.torch.variant}), Python {target.python}, {driver}, {gpus}"
 
 
-def nothing_fits(verdicts: Sequence[Verdict], target: InstallTarget) -> Failed:
+def _nothing_fits(verdicts: Sequence[Verdict], target: InstallTarget) -> Failed:
     artifacts = [verdict.artifact for verdict in verdicts]
     name, torch = artifacts[0].name, target.torch
     flags = f"--torch {torch.release} --variant {torch.variant} --python {target.python}"
-    return Failed(
+    failure = NothingFits(
         f"no build of {name} fits {describe(target)}; nothing was changed",
         f"use a torch that it is built for ({_offered(artifacts)}), add --build, "
         "or build it from its source: "
         f"torchkiln build SOURCE {flags if is_public(torch.plain_version) else '--interpreter EXE'}",
     )
+    failure.verdicts = verdicts
+    return failure
 
 
-def leave_to_conda(artifact: Artifact, root: str) -> Failed:
+def _leave_to_conda(artifact: Artifact, root: str) -> Failed:
     if targets.is_github(root):
         root = artifact.url.rpartition(f"/{layout.CHANNEL}/")[0]
     return Failed(

@@ -1,0 +1,425 @@
+"""Carry out a plan: the ordinary packages, then the builds side by side, in the order of their needs."""
+
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from torchkiln import process, report
+from torchkiln.doctor import imports
+from torchkiln.errors import BadInput, Failed, KilnError, Unavailable
+from torchkiln.host import conda_prefix
+from torchkiln.install import changes, choose, from_index, in_checkout, origin, own_torch, plan
+from torchkiln.install.installers import Installer
+from torchkiln.install.local_build import LocalBuild, Wheel
+from torchkiln.install.plan import Plan, Wish
+from torchkiln.install.repository import Checkout
+from torchkiln.install.resolver import Candidate, Resolver
+from torchkiln.install.wanted import Request, Wanted
+from torchkiln.model.artifact import Artifact
+from torchkiln.packages import contents
+from torchkiln.packages.installed import Distribution
+from torchkiln.packages.metadata import read_metadata
+from torchkiln.toolchain.activation import max_jobs
+
+# An environment.yml's entries that the Python, the torch or the toolchain at hand stand for.
+_NOT_NEEDED = re.compile(
+    r"_.*|python(_abi)?|pip|setuptools|wheel|pytorch(-cuda|-mutex|-gpu|-cpu)?|cpuonly|cudatoolkit.*|cuda(-.*)?|cudnn|nccl"
+    r"|lib(?!rosa|igl).*|(gcc|gxx|ld_impl|binutils|sysroot).*|c(xx)?-compiler|ninja|cmake|mkl.*|intel-openmp|blas"
+    r"|ca-certificates|openssl|ncurses|readline|sqlite|tk|tzdata|xz|zlib|zstd|bzip2"
+)
+Say = Callable[[str], None]
+
+
+@dataclass
+class Outcome:
+    plan: list[str] = field(default_factory=list)
+    installed: dict[str, str] = field(default_factory=dict)  # the extensions, each with its version
+    failures: dict[str, KilnError] = field(default_factory=dict)
+    chosen: list[tuple[Artifact, list[str]]] = field(default_factory=list)  # each with the reasons for it
+    commands: list[list[str]] = field(default_factory=list)
+    verdicts: list[choose.Verdict] = field(default_factory=list)
+
+
+def install(wish: Wish, request: Request, installer: Installer, roots: Sequence[Path], say: Say) -> Outcome:
+    """`roots` are the folders that the command line names."""
+    installer.check_can_install()
+    for root in roots:
+        plan.name_empty_submodules(root)
+    if not installer.python.torch and _needs_torch(request, installer):
+        steps = _install_torch(wish, request, installer, say)
+        if wish.dry_run:
+            return Outcome(steps)
+    with ExitStack() as stack:
+        planned = Plan(wish, request, installer, stack)
+        outcome = Installation(planned, roots, say).run(planned.resolver.request.wanted)
+    _name_conda_entries(request.from_conda, installer)
+    return outcome
+
+
+class Installation:
+    def __init__(self, planned: Plan, roots: Sequence[Path], say: Say) -> None:
+        self._plan, self._installer, self._roots, self._say = planned, planned.installer, roots, say
+        self._outcome = Outcome(failures=planned.failures)
+        self._waiting: list[tuple[LocalBuild, Wheel]] = []
+        self._new: dict[str, LocalBuild] = {}
+        self._announced: list[LocalBuild] = []
+        self._checkouts: dict[Path, Checkout] = {}
+
+    def run(self, asked: Sequence[Wanted]) -> Outcome:
+        planned, packages = self._plan, self._resolve_first(asked)
+        self._announce(packages)
+        for offer in planned.offers:
+            self._explain(offer.artifact, offer.target)
+            self._outcome.verdicts += offer.verdicts
+            self._outcome.commands.append([*self._installer.command, *offer.arguments()])
+            self._say(f"$ {shlex.join(self._outcome.commands[-1])}")
+        if planned.wish.dry_run:
+            return self._outcome
+        with planned.attempting("the ordinary packages"):
+            self._install_packages(packages)
+        self._keep_pins(asked)
+        for offer in planned.offers if "the ordinary packages" not in planned.failures else ():
+            with planned.attempting(offer.artifact.name):
+                self._install_offer(offer)
+        for build, installed in planned.current:
+            self._place(build, installed)
+        while planned.builds or self._waiting:
+            self._build_side_by_side()
+        if planned.wish.choices.options.test:
+            self._try_imports()
+        return self._outcome
+
+    def _resolve_first(self, asked: Sequence[Wanted]) -> list[Wanted]:
+        """Resolve what is asked for, with the requirements of those extensions that need no build."""
+        planned, seen, packages = self._plan, -1, []
+        while seen != (seen := len(planned.offers) + len(planned.current)):
+            more = [
+                line
+                for one in planned.offers
+                for line in planned.requirements(one.artifact.requires, one.wanted.extras, one.wanted.name)
+            ]
+            more += [
+                line
+                for build, one in planned.current
+                for line in planned.requirements(one.requires, build.wanted.extras, one.name)
+            ]
+            try:
+                found = planned.resolve([*asked, *more])
+            except KilnError as error:
+                if (
+                    planned.offers
+                    or not planned.builds
+                    or any(one.by == "command" and not one.url for one in asked)
+                    or isinstance(error, BadInput)
+                ):
+                    raise
+                planned.failures["the ordinary packages"] = error
+                return []
+            if lacking := next(
+                (found.failures[one.name] for one in more if one.name in found.failures), None
+            ):
+                raise lacking
+            packages, asked = found.packages, found.left
+        return packages
+
+    def _announce(self, packages: Sequence[Wanted]) -> None:
+        """Print what has not been said yet of what is to come."""
+        planned, python, present = self._plan, self._installer.python, self._installer.distributions()
+        is_first, builds = (
+            not self._outcome.plan,
+            [one for one in planned.builds if one not in self._announced],
+        )
+        self._announced += builds
+        steps = changes.of_packages(packages, present, python.python)
+        versions = {one.name: one.version for one in builds}
+        if is_first:
+            steps += [f"keep {one.name} {one.version}, which is up to date" for _, one in planned.current]
+            versions |= {one.wanted.name: one.artifact.version for one in planned.offers}
+        steps += [line for build in builds for line in build.describe()]
+        steps += changes.of_versions(versions, present, python.python)
+        steps += dict.fromkeys(
+            line for build in builds for line in build.describe_toolchain() if line not in self._outcome.plan
+        )
+        if is_first and not (steps or planned.offers or planned.failures):
+            self._say(f"{python.executable}: all that is asked for is installed")
+        elif steps:
+            self._outcome.plan += map(report.redact, steps)
+            self._say(
+                "\n  ".join([f"{python.executable}: torchkiln will{'' if is_first else ' also'}", *steps])
+            )
+
+    def _explain(self, artifact: Artifact, target: choose.InstallTarget) -> None:
+        self._outcome.chosen.append((artifact, reasons := choose.reasons(artifact, target)))
+        self._say(f"{self._installer.python.executable}: {from_index.describe(target)}")
+        self._say("\n  ".join([f"chose {artifact.file}", *reasons]))
+        if warning := choose.warning(artifact, target):
+            report.warn(warning)
+
+    def _install_packages(self, packages: Sequence[Wanted]) -> None:
+        """Install ordinary packages. A wheel among them that is for another torch is built instead."""
+        planned = self._plan
+        if not packages:
+            return
+        self._installer.install_packages(packages, planned.resolver.for_installing())
+        present = self._installer.distributions()
+        for name in sorted(planned.misfits(one.name for one in packages)):
+            with planned.attempting(name):
+                pin = Wanted(name, SpecifierSet(f"=={present[name].version.partition('+')[0]}"))
+                if not (origin.of_recipe(pin) or planned.wish.may_build):
+                    raise Failed(
+                        f"{name} {present[name].version} is installed, but is for another torch or GPU",
+                        f"to compile it, run: torchkiln install {name}{pin.specifier} --build",
+                    )
+                planned.add(planned.new_build(pin, origin.of_name(pin, from_pypi=True)))
+
+    def _keep_pins(self, asked: Sequence[Wanted]) -> None:
+        """Let no later requirement undo a version that the user has asked for, and got."""
+        present = self._installer.distributions()
+        self._plan.resolver.request.constraints += [
+            one
+            for one in asked
+            if one.name in present
+            and one.specifier
+            and one.specifier.contains(present[one.name].version, prereleases=True)
+        ]
+
+    def _install_offer(self, offer: from_index.Offer) -> None:
+        artifact = offer.artifact
+        with report.step(f"install {artifact.name}"):
+            self._installer.commit([*self._installer.command, *offer.arguments()])
+        installed = self._installer.just_installed(artifact.name, artifact.version)
+        origin.record(
+            installed, origin.Origin(index=offer.root, variant=str(self._plan.wish.choices.variant or ""))
+        )
+        self._note(installed)
+
+    def _note(self, installed: Distribution) -> None:
+        self._outcome.installed[installed.name] = installed.version
+        self._say(f"installed {installed.name} {installed.version}")
+
+    def _build_side_by_side(self) -> None:
+        """Run the builds that wait for no other, and install each wheel whose requirements are there."""
+        planned, present = self._plan, self._installer.distributions()
+        self._announce(())
+        to_come = {build.name for build in planned.builds} | {build.name for build, _ in self._waiting}
+        ready = [
+            one for one in planned.builds if not one.build_requirements & (to_come - {one.name})
+        ] or planned.builds
+        planned.builds = [one for one in planned.builds if one not in ready]
+
+        def obtain(build: LocalBuild) -> None:
+            with planned.attempting(build.name):
+                if failed := build.build_requirements & planned.failures.keys():
+                    raise Failed(f"its build requires {min(failed)}, which failed")
+                self._waiting.append((build, build.obtain(planned.machine, present)))
+
+        # One more than there are cores, so that one build's scripts overlap another's compiles.
+        with ThreadPoolExecutor(max_jobs() + 1) as pool:
+            list(pool.map(obtain, ready))
+        process.check_stopping()
+        before, waiting, self._waiting = len(self._new), self._waiting, []
+        for build, wheel in sorted(waiting, key=lambda pair: self._announced.index(pair[0])):
+            with planned.attempting(build.name):
+                self._install_when_ready(build, wheel)
+        # A setup.py may import another extension without saying so.
+        for build in ready if len(self._new) > before else ():
+            if (error := planned.failures.get(build.name)) and "ModuleNotFoundError" in error.message:
+                del planned.failures[build.name]
+                planned.builds.append(build)
+
+    def _install_when_ready(self, build: LocalBuild, wheel: Wheel) -> None:
+        planned, metadata = self._plan, read_metadata(wheel.file)
+        name = canonicalize_name(metadata.name)
+        if name in self._new:
+            plan.refuse_namesake(build, self._new[name])
+            return
+        planned.provided.setdefault(name, build)
+        if build.replaces:
+            _require_the_same(build, build.replaces, wheel)
+        found = planned.resolve(planned.requirements(metadata.requires, build.wanted.extras, name))
+        if failed := {*found.claimed, *found.failures} & planned.failures.keys():
+            raise Failed(f"it is built, but requires {min(failed)}, which is not installed")
+        if found.claimed & {one.name for one in planned.builds}:
+            self._waiting.append((build, wheel))
+            return
+        self._announce(found.packages)
+        python, present = self._installer.python, self._installer.distributions()
+        for step in (
+            changes.of_versions({name: metadata.version}, present, python.python) if not build.version else ()
+        ):
+            if not step.startswith("replace"):
+                report.warn(f"this will {step}")
+        if wheel.artifact:
+            target = from_index.look_at(python, [wheel.artifact], "")
+            for objection in choose.judge([wheel.artifact], target, SpecifierSet(), build.choices.variant)[
+                0
+            ].objections:
+                report.warn(f"{name} will not run here: it {objection}")
+            self._outcome.chosen.append((wheel.artifact, choose.reasons(wheel.artifact, target)))
+        self._install_packages(found.packages)
+        installed = self._installer.install_wheel(wheel.file)
+        origin.record(installed, wheel.origin)
+        self._new[name] = build
+        self._place(build, installed)
+        self._note(installed)
+
+    def _place(self, build: LocalBuild, installed: Distribution) -> None:
+        if build.folder and not build.origin.editable:
+            root = _checkout_of(build.folder, self._roots)
+            in_checkout.place(self._checkouts.setdefault(root, Checkout(root)), build.folder, installed)
+
+    def _try_imports(self) -> None:
+        python, present = self._installer.python, self._installer.distributions()
+        with ThreadPoolExecutor(max_jobs()) as pool:
+            for findings in pool.map(lambda name: imports.check(python, present[name]), self._new):
+                for one in findings:
+                    report.warn(f"it is installed, but {one.path} {one.message}\n  {one.fix}")
+
+
+def _checkout_of(project: Path, roots: Sequence[Path]) -> Path:
+    """Return the outermost folder whose code may import this project's modules."""
+    around = [folder for folder in project.parents if folder not in (Path.home(), *Path.home().parents)]
+    is_in_use = (
+        one
+        for one in around
+        if one in roots or (one / ".git").exists() or (one == Path.cwd() and any(one.glob("*.py")))
+    )
+    return [project, *is_in_use][-1]
+
+
+def _require_the_same(build: LocalBuild, old: Distribution, wheel: Wheel) -> None:
+    """Refuse a rebuild that has come to another version, or has lost compiled files."""
+    metadata = read_metadata(wheel.file)
+    command = (
+        f"torchkiln install {shlex.quote(str(build.folder))}" if build.folder else "torchkiln install SOURCE"
+    )
+    if metadata.version.partition("+")[0] != old.version.partition("+")[0]:
+        raise Failed(
+            f"{build.origin} now gives version {metadata.version}, and {old.version} is installed",
+            f"to take that version, run: {command}",
+        )
+
+    def modules(paths: Sequence[str]) -> set[str]:
+        return {
+            Path(path).name.partition(".")[0]
+            for path in paths
+            if re.search(r"\.(cpython|abi3)[^/]*\.so$", path)
+        }
+
+    compiled = [path for path in metadata.members if contents.LIBRARY_NAME.search(path)]
+    if (
+        not build.origin.editable
+        and (lost := modules(old.paths) - {Path(path).name.partition(".")[0] for path in compiled})
+        and not (compiled and build.origin.recipe)
+    ):
+        were_set = (
+            f"; its first build had {', '.join(build.origin.unrecorded)} set"
+            if build.origin.unrecorded
+            else ""
+        )
+        raise Failed(
+            f"the new build lacks the compiled {', '.join(sorted(lost))}{were_set}",
+            f"give the switch that turns it on, as in: torchkiln rebuild {old.name} --env NAME=1",
+        )
+
+
+def _needs_torch(request: Request, installer: Installer) -> bool:
+    """Tell whether a file or a repository asks for torch, or for something that cannot do without it."""
+    names = {one.name for one in (*request.wanted, *request.from_conda)}
+    listed = [one for one in request.wanted if one.by == "file"]
+    if not names.isdisjoint((*own_torch.FAMILY, "pytorch")) or any(
+        one.url and not one.place for one in listed
+    ):
+        return True
+    if not listed:
+        return False
+    extensions = []
+
+    def claim(candidate: Candidate) -> bool:
+        extensions.append(candidate.lacked_torch or candidate.sdist is None)
+        return extensions[-1]
+
+    try:
+        found = Resolver(installer, request, None, may_build=False).resolve(listed, (), claim)
+    except KilnError as error:
+        return "torch" in error.message
+    return any(extensions) or any(one.name == "torch" for one in found.packages)
+
+
+def _install_torch(wish: Wish, request: Request, installer: Installer, say: Say) -> list[str]:
+    python = installer.python
+    if any((python.prefix / name).exists() for name in ("pipx_metadata.json", "uv-receipt.toml")):
+        raise Unavailable(
+            f"{python.prefix} is torchkiln's own environment, and has no torch",
+            "activate the project's environment, or name it with --interpreter",
+        )
+    present, first_error = installer.distributions(), None
+    for torch, pages in own_torch.candidates(request, python):
+        own = replace(
+            request, wanted=[], constraints=[], find_links=[*request.find_links, *pages], require_hashes=False
+        )
+        if (
+            own.index_url
+            and own_torch.variant_of_page(own.index_url)
+            and not str(torch.specifier).endswith(str(own_torch.variant_of_page(own.index_url)))
+        ):
+            own.index_url = None
+        resolver, numpy = Resolver(installer, own, None, may_build=False), own_torch.numpy_for(torch)
+        asked = [replace(torch, by="package"), *([] if "numpy" in present else numpy)]
+        try:
+            found = resolver.resolve(asked, (), lambda _: False)
+            if found.failures:
+                raise next(iter(found.failures.values()))
+        except Failed as error:
+            first_error = first_error or error
+            continue
+        hashes = next(
+            (
+                one.hashes
+                for one in request.wanted
+                if one.name == "torch" and own_torch.pinned_version(one) == own_torch.pinned_version(torch)
+            ),
+            (),
+        )
+        packages = [replace(one, hashes=hashes) if one.name == "torch" else one for one in found.packages]
+        steps = changes.of_packages(packages, present, python.python)
+        say("\n  ".join([f"{python.executable} has no torch, so torchkiln will first", *steps]))
+        if not wish.dry_run:
+            installer.install_packages(packages, resolver.for_installing())
+        return steps
+    assert first_error
+    raise first_error
+
+
+def _name_conda_entries(entries: Sequence[Wanted], installer: Installer) -> None:
+    python = installer.python
+    there = {*installer.distributions(), *map(canonicalize_name, conda_prefix.packages(python.prefix))}
+    missing = [
+        one.name
+        for one in entries
+        if not _NOT_NEEDED.fullmatch(one.name) and canonicalize_name(one.name) not in there
+    ]
+    if not missing:
+        return
+    beside_torch = [] if "pytorch" in there else [name for name in missing if name in own_torch.FAMILY]
+    others = [name for name in missing if name not in beside_torch]
+    installs = (
+        ["conda", "install", "--freeze-installed", "-p", str(python.prefix), "-c", "conda-forge"]
+        if python.is_conda
+        else installer.command
+    )
+    commands = [["torchkiln", "install", *beside_torch]] * bool(beside_torch) + [[*installs, *others]] * bool(
+        others
+    )
+    caution = "" if python.is_conda else " (a few have other names on PyPI)"
+    lines = "".join(f"\n  {shlex.join(command)}" for command in commands)
+    report.warn(
+        f"{entries[0].place} also lists conda packages that are missing{caution}. To add them, run:{lines}"
+    )

@@ -1,0 +1,420 @@
+"""Ask uv which packages a request comes to, and take out of its answer those that compile against torch."""
+
+import re
+import tomllib
+import zipfile
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from torchkiln import process, report
+from torchkiln.errors import BadInput, Failed, KilnError
+from torchkiln.install import installers, own_torch, pages
+from torchkiln.install.installers import Installer
+from torchkiln.install.own_torch import FAMILY, OwnTorch
+from torchkiln.install.wanted import Request, Wanted
+from torchkiln.packages.installed import Distribution
+from torchkiln.recipes import load
+from torchkiln.store import atomic, cache
+from torchkiln.toolchain import extensions, tools
+
+_CHANGE = re.compile(r"(?m)^ \+ ([\w.-]+)(?:==(\S+))?(?: @ (\S+)| \(from (\S+)\))?$")
+_NOT_BUILT = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)(?:==(\S+)| @ (\S+))`")
+_WANTS_TORCH = re.compile(rf"{extensions.NO_TORCH}|No module named '?torch")
+_NOT_FOUND = re.compile(
+    r"([\w.-]+) was not found in the|there (?:is no version|are no versions) of ([\w.-]+)"
+    r"|only ([\w.-]+)[<>=]\S* (?:is|are) available and you require"
+    r"|([\w.-]+)\S* (?:has|have) no (?:usable )?wheels"
+)
+_ANY_VERSION = "9999"  # stands for the version of a recipe that states none
+ADD_BUILD = "add --build to take it from the package index, which runs its code"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A package that the installer would have to build."""
+
+    wanted: Wanted  # with the version or the URL that was resolved
+    sdist: dict[str, str] | None  # its `[source]` table; None for a recipe's own, or for a URL
+    lacked_torch: bool  # its build script has failed without torch
+    refusal: KilnError | None  # why it may not be built
+
+
+# Return whether the candidate is a torch extension, and so is taken care of.
+Claim = Callable[[Candidate], bool]
+
+
+@dataclass
+class Resolution:
+    packages: list[Wanted] = field(default_factory=list)  # each with one version or URL
+    left: list[Wanted] = field(default_factory=list)  # what was asked of the installer
+    claimed: set[str] = field(default_factory=set)
+    failures: dict[str, KilnError] = field(default_factory=dict)
+
+
+class Resolver:
+    def __init__(
+        self,
+        installer: Installer,
+        request: Request,
+        own: OwnTorch | None,
+        *,
+        may_build: bool,
+        dependencies: bool = True,
+    ) -> None:
+        self._installer, self._own, self._may_build = installer, own, may_build
+        self._dependencies = dependencies
+        self._pages = pages.Pages(request, own)
+        self.request = self._pages.usable
+        self.distrusted: dict[str, str] = {}  # why the index's package of each name may be a stranger's
+        self.projects: set[str] = set()  # the ordinary packages that come from a folder or a URL
+        self.unfit: set[str] = set()  # installed, but not for this torch
+        self._overrides_torch = False
+        self._folder = installer.folder / "resolving"
+        self._listed = {one.name: one for one in request.wanted if one.name}
+        self._passed_over: set[str] = set()  # the recipes whose version something rules out
+
+    def resolve(self, asked: Sequence[Wanted], excluded: Collection[str], claim: Claim) -> Resolution:
+        """Resolve all that can be. `excluded` are the names that torchkiln itself provides."""
+        found, asked = Resolution(), list(asked)
+        while asked := [one for one in asked if one.name not in {*excluded, *found.claimed, *found.failures}]:
+            request = self._restricted(asked)
+            done = self._dry_run(asked, request, {*excluded, *found.claimed, *found.failures})
+            if done.status:
+                asked = self._recover(done, asked, found, claim)
+                continue
+            before = len(found.claimed) + len(found.failures)
+            changes = self._changes(done.stderr)
+            self._look_through(changes, found, claim)
+            if len(found.claimed) + len(found.failures) == before:
+                found.packages = self._to_install(changes, asked)
+                break
+        return found
+
+    def sdist_of(self, name: str, version: str) -> dict[str, str] | None:
+        """Return the `[source]` table for a version's sdist."""
+        pin = Wanted(name, SpecifierSet(f"=={version}"))
+        return self._source(self._files([pin]).get(name, {}))
+
+    def refusal(self, name: str, *, is_listed: bool) -> KilnError | None:
+        """Say why that name's sdist may not be built without --build."""
+        if self._may_build or (is_listed and self._is_vouched_for(name)):
+            return None
+        if doubt := self._doubt(name, surely=False):
+            return BadInput(f"{name} is not taken from the package index: {doubt}", ADD_BUILD)
+        if is_listed:
+            return None
+        return BadInput(f"{name} compiles against torch, and there is no recipe for that version", ADD_BUILD)
+
+    def _doubt(self, name: str, *, surely: bool) -> str | None:
+        page = self._pages.held(name) if surely else self._pages.may_have_held(name)
+        return self.distrusted.get(name) or (
+            page and f"it may be meant to come from {page}, which is set aside"
+        )
+
+    def _is_vouched_for(self, name: str) -> bool:
+        """A recipe that takes a name from the index shows that the name is its authors'."""
+        return name in FAMILY or self._recipe_versions.get(name, _ANY_VERSION) != _ANY_VERSION
+
+    @cached_property
+    def _recipe_versions(self) -> dict[str, str]:
+        sources = {name: load.find_recipes([str(file)])[0].source for name, file in load.by_name().items()}
+        return {name: source.version or _ANY_VERSION for name, source in sources.items()}
+
+    @property
+    def _preferred(self) -> set[str]:
+        """The names that are held to their recipe's version."""
+        return {
+            name for name, version in self._recipe_versions.items() if version != _ANY_VERSION
+        } - self._passed_over
+
+    def _restricted(self, asked: Sequence[Wanted]) -> Request:
+        """Rule out the sdists that may be a stranger's, since uv runs an sdist's code to resolve it."""
+        named = (one for one in asked if not one.url and one.by != "package")
+        wheels = {one.name for one in named if self.refusal(one.name, is_listed=one.by == "file")}
+        links = list(self.request.find_links)
+        links += filter(pages.links, self._own.companion_pages() if self._own else ())
+        return replace(
+            self.request,
+            only_binary=self.request.only_binary | wheels,
+            no_binary=self.request.no_binary - wheels,
+            find_links=links,
+        )
+
+    def for_installing(self) -> Request:
+        return self._restricted(())
+
+    def _dry_run(self, asked: Sequence[Wanted], request: Request, excluded: set[str]) -> process.Completed:
+        cache.remove_tree(self._folder)
+        present = {
+            name: one for name, one in self._installer.distributions().items() if name not in self.unfit
+        }
+        self._describe_environment(present)
+        hashed = {one.name for one in asked if one.hashes}
+        recipes = {
+            name: version
+            for name, version in self._recipe_versions.items()
+            if name not in {*present, *hashed}
+        }
+        for name, version in recipes.items():
+            _write_stand_in(self._folder / "recipes", name, version)
+        constraints = [f"{name}=={version}" for name, version in recipes.items() if name in self._preferred]
+        constraints += [
+            replace(one, extras=frozenset(), hashes=()).line for one in request.constraints if one.name
+        ]
+        ours = list(self._own.constraints()) if self._own else []
+        lists = {
+            "--constraints": [*constraints, *ours],
+            "--overrides": [line for line in ours if self._overrides_torch and line.startswith(FAMILY)],
+            "--excludes": sorted(excluded),
+            "--build-constraints": [extensions.NO_TORCH],
+        }
+        options = ["install", "--dry-run", "--target", str(self._folder / "site")]
+        options += [] if self._dependencies else ["--no-deps"]
+        for flag, lines in lists.items():
+            atomic.write(self._folder / f"{flag[2:]}.txt", "\n".join(lines))
+            options += [flag, f"{self._folder.name}/{flag[2:]}.txt"] if lines else []
+        return self._uv([*options, *self._installer.reading(asked, request)], request)
+
+    def _describe_environment(self, present: dict[str, Distribution]) -> None:
+        """Show uv every package that the Python finds, with no requirement of torch's, and none on it."""
+        site = self._folder / "site"
+        for name, one in present.items():
+            info = site / f"{name.replace('-', '_')}-{one.version}.dist-info"
+            stated = (
+                line for line in one.requires if not re.match(r"(?i)torch(vision|audio)?\s*[(<>=~!]", line)
+            )
+            extras = sorted(set(re.findall(r"""extra *== *["']([^"']+)""", " ".join(one.requires))))
+            lines = [f"Requires-Dist: {line}" for line in stated if name != "torch"]
+            atomic.write(
+                info / "METADATA",
+                _metadata(name, one.version, [*lines, *(f"Provides-Extra: {extra}" for extra in extras)]),
+            )
+            for file in ("direct_url.json", "uv_cache.json"):
+                if name not in FAMILY and (one.info / file).is_file():
+                    atomic.copy(one.info / file, info / file)
+        if self._own and "torch" not in present:
+            atomic.write(
+                site / f"torch-{self._own.version}.dist-info/METADATA", _metadata("torch", self._own.version)
+            )
+
+    def _uv(self, arguments: Sequence[str], request: Request) -> process.Completed:
+        (self._folder / "recipes").mkdir(parents=True, exist_ok=True)
+        request = replace(request, find_links=[*request.find_links, (self._folder / "recipes").as_uri()])
+        command = [
+            str(tools.uv()),
+            "pip",
+            *arguments,
+            "--python",
+            str(self._installer.python.executable),
+            "--color=never",
+        ]
+        command += ["--prerelease=allow"] if request.prereleases else []
+        variables = self._installer.variables(request, for_uv=True)
+        with cache.sharing_downloads():
+            return process.run(command, cwd=self._installer.folder, env=variables, check=False)
+
+    def _changes(self, said: str) -> list[Wanted]:
+        changes = []
+        for name, version, url, origin in _CHANGE.findall(said):
+            listed = self._listed.get(canonicalize_name(name), Wanted(canonicalize_name(name), by="package"))
+            pin = SpecifierSet("" if url or origin else f"=={version}")
+            changes.append(replace(listed, specifier=pin, extras=frozenset(), url=url or origin))
+        return [one for one in changes if not (self._own and one.name == "torch")]
+
+    def _look_through(self, changes: Sequence[Wanted], found: Resolution, claim: Claim) -> None:
+        files = self._files([one for one in changes if not one.url])
+        for one in changes:
+            entry = files.get(one.name, {})
+            wheels = [str(wheel.get("url") or wheel.get("path")) for wheel in entry.get("wheels", ())]
+            if {one.name, ":all:"} & self.request.no_binary and one.name not in self.request.only_binary:
+                wheels = []
+            # The wheel for any platform of a package with a recipe would compile at first use.
+            has_recipe = one.name in self._recipe_versions and all("-any.whl" in wheel for wheel in wheels)
+            if one.url and one.name not in {*self.projects, *self._listed} and not one.is_wheel:
+                self._offer(one, None, found, claim)
+            elif not one.url and (has_recipe or not wheels):
+                self._offer(one, self._source(entry), found, claim)
+            is_unlabelled = not one.url and "+" not in str(one.specifier) and one.name not in found.claimed
+            if (
+                is_unlabelled
+                and self._doubt(one.name, surely=True)
+                and (error := self.refusal(one.name, is_listed=True))
+            ):
+                found.failures[one.name] = error
+
+    def _offer(
+        self,
+        one: Wanted,
+        sdist: dict[str, str] | None,
+        found: Resolution,
+        claim: Claim,
+        *,
+        lacked_torch: bool = False,
+    ) -> bool:
+        version = own_torch.pinned_version(one)
+        if version and str(version) == self._recipe_versions.get(one.name):
+            sdist, refusal = None, None
+        else:
+            refusal = None if one.url else self.refusal(one.name, is_listed=one.by == "file")
+            if not (one.url or sdist):
+                return False
+        if is_claimed := claim(Candidate(one, sdist, lacked_torch, refusal)):
+            found.claimed.add(one.name)
+        return is_claimed
+
+    def _recover(
+        self, done: process.Completed, asked: list[Wanted], found: Resolution, claim: Claim
+    ) -> list[Wanted]:
+        """Deal with what uv has stopped at, and return what to ask for next."""
+        said, by_name = done.stderr, {one.name: one for one in asked}
+        error = installers.failure(
+            done,
+            ["uv", "pip", "install", *(["--no-index"] if self._installer.lacks_index(self.request) else [])],
+        )
+        if unbuilt := _NOT_BUILT.search(said):
+            name = canonicalize_name(unbuilt[1])
+            (one,) = self._changes(f" + {name}" + (f"=={unbuilt[2]}" if unbuilt[2] else f" @ {unbuilt[3]}"))
+            sdist = self.sdist_of(name, unbuilt[2]) if unbuilt[2] else None
+            if name not in {*self.projects, *found.claimed} and self._offer(
+                one, sdist, found, claim, lacked_torch=bool(_WANTS_TORCH.search(said))
+            ):
+                return asked
+            cause = "".join(f"\n  {line.strip()}" for line in re.findall(r".*(?:Error|error): .*", said)[-3:])
+            error = Failed(
+                f"{one} has no wheel for this Python, and its source does not build:{cause}",
+                "loosen its pin, or use the Python that the project names",
+            )
+            if name not in by_name:
+                raise error
+            found.failures[name] = error
+            return asked
+        if "No solution found" not in said and "unsatisfiable" not in said:
+            raise error
+        words = set(map(canonicalize_name, re.findall(r"[\w.-]*\w", said)))
+        pins_torch = (
+            re.search(rf"\b{re.escape(name)}\S* depends? on torch(vision|audio)?[=<>~]\S*\w", said)
+            for name in self.projects
+        )
+        if self._own and not self._overrides_torch and (pin := next(filter(None, pins_torch), None)):
+            report.info(f"torch {self._own.torch.version} stays, so this is set aside: {pin[0]}")
+            self._overrides_torch = True
+        elif self._preferred & words:
+            self._passed_over |= words
+        elif self._may_build and self.request.only_binary:
+            self.request.only_binary.clear()
+        else:
+            return self._without_the_missing(said, asked, found, error)
+        return asked
+
+    def _without_the_missing(
+        self, said: str, asked: list[Wanted], found: Resolution, error: KilnError
+    ) -> list[Wanted]:
+        names = [canonicalize_name("".join(groups)) for groups in _NOT_FOUND.findall(said)]
+        reason = re.sub(r"\s+", " ", said.partition("Because")[2].partition("hint:")[0]).strip()[:1500]
+        if type(error) is Failed:
+            fix = "loosen a pin; if a package needs another torch, take a version of it that fits this one"
+            error = Failed(f"the requirements cannot be met, because {reason}", fix)
+        one = next((one for one in asked if one.name in names), None)
+        if one is None:
+            raise error
+        if (
+            (version := own_torch.pinned_version(one))
+            and version.local
+            and not one.url
+            and one.name not in FAMILY
+        ):
+            return [own_torch.without_label(each, self.distrusted) if each is one else each for each in asked]
+        if one.name in FAMILY and type(error) is Failed:
+            error.fix = f"install {one.name} from where this torch came, such as conda or PyTorch's index"
+        elif one.by != "package" and (refusal := self.refusal(one.name, is_listed=one.by == "file")):
+            error = (
+                refusal
+                if one.by == "file"
+                else BadInput(f"{one} has no recipe, and no wheel that fits", ADD_BUILD)
+            )
+        elif {one.name, ":all:"} & self.request.only_binary:
+            error = BadInput(
+                f"{one} has no wheel that fits, and --only-binary rules out its source", ADD_BUILD
+            )
+        elif type(error) is Failed:
+            error = Failed(
+                f"{one} cannot be had, because {reason}",
+                "correct that line, or name its source, as in git+URL",
+            )
+        found.failures[one.name] = error
+        return asked
+
+    def _to_install(self, changes: Sequence[Wanted], asked: Sequence[Wanted]) -> list[Wanted]:
+        """uv hides the passwords in a URL, so what was asked for by URL is installed as it was written."""
+        hashes = {one.name: one.hashes for one in (*self.request.constraints, *asked) if one.hashes}
+        packages = []
+        for one in changes:
+            written = next((each for each in asked if one.url and _is_same_place(each.url, one.url)), None)
+            packages.append(
+                replace(
+                    written or one, name=one.name, hashes=(written or one).hashes or hashes.get(one.name, ())
+                )
+            )
+            if self.request.require_hashes and not (
+                packages[-1].hashes or packages[-1].path or one.name in FAMILY
+            ):
+                raise BadInput(
+                    f"{one} is needed, and has no --hash, though the file's other lines have",
+                    "add it to the file, with its hash",
+                )
+        return packages
+
+    def _files(self, pins: Iterable[Wanted]) -> dict[str, dict[str, Any]]:
+        """Return each version's files, as a lock file lists them."""
+        if not (plain := [Wanted(one.name, one.specifier) for one in pins]):
+            return {}
+        request = replace(self.for_installing(), only_binary=set(), no_binary=set())
+        _, file, *options = self._installer.reading(plain, request)
+        done = self._uv(["compile", "--no-deps", "--format", "pylock.toml", file, *options], request)
+        if done.status:
+            raise installers.failure(done, ["uv", "pip", "compile"])
+        return {entry["name"]: entry for entry in tomllib.loads(done.stdout).get("packages", ())}
+
+    def _source(self, entry: dict[str, Any]) -> dict[str, str] | None:
+        if not (sdist := entry.get("sdist")):
+            return None
+        url = sdist.get("url") or (self._installer.folder / sdist["path"]).resolve().as_uri()
+        # A lock file has no passwords, so the index's own are put back.
+        for known in (
+            " ".join(self._installer.variables(self.request, for_uv=True).values()).replace(",", " ").split()
+        ):
+            if (login := re.match(r"https?://([^/]+@)([^/]+)", known)) and login[2] == urlsplit(url).netloc:
+                url = url.replace("://", f"://{login[1]}", 1)
+        return {"url": url, "sha256": sdist.get("hashes", {}).get("sha256", "")}
+
+
+def _is_same_place(written: str, resolved: str) -> bool:
+    def place(url: str) -> tuple[str | None, str, list[str]]:
+        parts = urlsplit(url)
+        path = parts.path.partition("@")[0] if url.startswith("git+") else parts.path
+        return (
+            parts.hostname,
+            unquote(path).rstrip("/").removesuffix(".git"),
+            re.findall(r"subdirectory=([^&]+)", url),
+        )
+
+    return place(written) == place(resolved)
+
+
+def _metadata(name: str, version: str, lines: Sequence[str] = ()) -> str:
+    return "\n".join(["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", *lines, ""])
+
+
+def _write_stand_in(folder: Path, name: str, version: str) -> None:
+    """Write an empty wheel, so that uv resolves a name that has a recipe without fetching its source."""
+    stem = f"{name.replace('-', '_')}-{version}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{stem}.dist-info/METADATA", _metadata(name, version))
