@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "specs",
         nargs="*",
-        metavar="SPEC",
-        help="a repository's folder, or as for pip: NAME==1.2, ./PROJECT[EXTRA], an sdist or git+URL",
+        metavar="NAME",
+        help="a repository's folder, or what pip takes: NAME==1.2, ./PROJECT[EXTRA], an sdist, git+URL",
     )
     requirements_file.add_arguments(parser)
     parser.add_argument(

@@ -6,6 +6,7 @@ def _torchkiln_guard(package: str, built: dict) -> None:  # type: ignore[type-ar
     import ctypes
     import os
     import re
+    import sys
     from pathlib import Path
 
     def refuse(problem: str, variant: str, release: str) -> ImportError:
@@ -70,7 +71,9 @@ def _torchkiln_guard(package: str, built: dict) -> None:  # type: ignore[type-ar
         if loads(library, os.RTLD_NOLOAD):
             continue
         # torch loads some of its libraries only on first use.
-        places = [*home.glob(f"lib/{library}"), *home.parent.glob(f"nvidia/*/lib/{library}"), library]
+        sites = [home.parent, *map(Path, filter(None, sys.path))]
+        from_nvidia = [place for site in sites for place in site.glob(f"nvidia/*/lib/{library}")]
+        places = [*home.glob(f"lib/{library}"), *from_nvidia, library]
         if not any(loads(str(place), os.RTLD_LAZY) for place in places):
             raise refuse(f"needs {library}, which the installed {installed} lacks", variant, release)
 

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from torchkiln import formats
 from torchkiln.host.gpu import Driver, Gpu
 from torchkiln.host.torch_install import InstalledTorch
-from torchkiln.model import gpu_support, placement, table
+from torchkiln.model import archs, gpu_support, placement
 from torchkiln.model.artifact import Artifact, version_order
 from torchkiln.model.gpu_support import DeviceTarget
 from torchkiln.model.requirements import is_torch
@@ -189,9 +189,9 @@ def _hardware_objections(artifact: Artifact, target: InstallTarget) -> Iterator[
     if not artifact.variant.is_cuda:
         return
     driver = target.driver
-    if driver and numbers(driver.cuda)[0] < artifact.variant.version[0]:
-        cuda = table.cuda_releases().get(artifact.variant)
-        needed = f"driver {cuda.driver}" if cuda else "a newer driver"
+    if driver and numbers(driver.cuda) < artifact.oldest_cuda:
+        oldest = archs.oldest_driver(artifact.oldest_cuda, is_ptx=False)
+        needed = f"driver {oldest}" if oldest else "a newer driver"
         yield f"needs {needed}, and this one is {driver.version}"
     elif artifact.archs and target.gpus:
         # One GPU that can run it is enough: the other may only drive a screen.

@@ -79,7 +79,7 @@ class Installation:
             self._explain(offer.artifact, offer.target)
             self._outcome.verdicts += offer.verdicts
             self._outcome.commands.append([*self._installer.command, *offer.arguments()])
-            self._say(f"$ {shlex.join(self._outcome.commands[-1])}")
+            self._say(f"$ {process.shell_line(self._outcome.commands[-1])}")
         if planned.wish.dry_run:
             return self._outcome
         with planned.attempting("the ordinary packages"):
@@ -419,7 +419,7 @@ def _name_conda_entries(entries: Sequence[Wanted], installer: Installer) -> None
         others
     )
     caution = "" if python.is_conda else " (a few have other names on PyPI)"
-    lines = "".join(f"\n  {shlex.join(command)}" for command in commands)
+    lines = "".join(f"\n  {process.shell_line(command)}" for command in commands)
     report.warn(
         f"{entries[0].place} also lists conda packages that are missing{caution}. To add them, run:{lines}"
     )

@@ -76,7 +76,7 @@ def _add(planned: Plan, installed: Distribution, stack: ExitStack) -> None:
     if known is None:
         raise Failed(
             f"nothing records where {name} {installed.version} came from",
-            f"if it is the package index's, run: torchkiln install {shlex.quote(f'{name}=={version}')} --build"
+            f"if it is the package index's, run: torchkiln install {name}=={version} --build"
             "; otherwise give `torchkiln install` its folder, its git+URL or its --index",
         )
     if (path := known.source.get("path")) and not Path(path).exists():

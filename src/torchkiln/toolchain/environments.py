@@ -17,7 +17,6 @@ from torchkiln.model.requirements import applies, name_of, parse
 from torchkiln.model.versions import is_public, numbers
 from torchkiln.store import cache
 from torchkiln.toolchain import emulation, extensions, layers, nvidia_wheels, torch
-from torchkiln.toolchain.activation import link_all
 from torchkiln.upstream import offers
 
 # Where torch's own layer has one of these, a second copy would cost gigabytes, and hide torch's.
@@ -60,8 +59,6 @@ def test_environment(
         layers.run_uv(["pip", "install", "--python", python, "--no-deps", "--no-cache", *files])
     if nvidia_wheels.among([*requires, *(line for one in wheels for line in one.requires)]):
         nvidia_wheels.link_libraries(interpreter.site_packages(folder), sites)
-        # The import guard seeks those libraries beside torch.
-        link_all(interpreter.site_packages(folder), [torch_layer.site_packages / "torch"])
     has_pip = any((site / "pip").is_dir() for site in sites)
     variables = {
         "PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin",

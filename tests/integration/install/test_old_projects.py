@@ -125,7 +125,7 @@ def test_python_code_that_fails_is_installed_and_its_line_is_named(tmp_path, pyt
     done = install(project, python, "--json")
     assert json.loads(done.stdout)["ok"] and answer(python) == 42
     file, line = re.search(
-        r"fails at (\S+):(\d+) \(from torch._six import inf\): Module", done.stderr
+        r"does not import, at (\S+):(\d+) \(from torch._six import inf\): Module", done.stderr
     ).groups()
     assert "torch._six" in Path(file).read_text().splitlines()[int(line) - 1] and "was removed" in done.stderr
 

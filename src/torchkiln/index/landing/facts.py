@@ -87,7 +87,9 @@ def of(artifact: Artifact, tested: Artifact) -> FileFacts:
         torches=_torches(served),
         pythons=_pythons(served),
         platform=artifact.platform,
-        gpus=_gpu_groups(artifact.archs, artifact.variant, artifact.substitutions, artifact.platform),
+        gpus=_gpu_groups(
+            artifact.archs, artifact.variant, artifact.substitutions, artifact.platform, artifact.oldest_cuda
+        ),
         tests="; ".join(artifact.failures) or _tests(artifact, tested),
         state="failed" if artifact.failures else "tested" if passed else "untested",
         level=level,
@@ -160,7 +162,11 @@ def _note(substitution: str) -> str:
 
 @cache
 def _gpu_groups(
-    archs: str, variant: Variant, substitutions: tuple[str, ...], platform: Platform | None
+    archs: str,
+    variant: Variant,
+    substitutions: tuple[str, ...],
+    platform: Platform | None,
+    oldest: tuple[int, ...],
 ) -> tuple[GpuGroup, ...]:
     """Those that run it come first."""
     targets, compiler = gpu_support.from_archs(archs.split()), _compiler(variant, substitutions)
@@ -171,7 +177,7 @@ def _gpu_groups(
     for arch in sorted({*known, *(target.arch for target in targets)}, key=numbers):
         answer = (False, False, "")
         if code := gpu_support.best(targets, arch, compiler):
-            cuda = code.cuda_needed(compiler)
+            cuda = max(code.cuda_needed(compiler), oldest)
             driver = oldest_driver(cuda, is_ptx=not code.is_cubin)
             unknown = f"a driver for CUDA {'.'.join(map(str, cuda))}"
             answer = (True, not code.is_cubin, f"driver {driver} or later" if driver else unknown)
