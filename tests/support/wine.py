@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from support.command import REPOSITORY
+from support.servers import dead_url
 from torchkiln.model.platforms import Platform
 from torchkiln.toolchain import conda, layers
 
@@ -30,8 +31,9 @@ class Windows:
             "WINEPREFIX": str(folder / "prefix"),
             "WINEDEBUG": "-all",
             "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe=",  # or Wine offers to download them
+            "KMP_AFFINITY": "disabled",  # torch's OpenMP would call a function that Wine lacks
             "PYTHONPYCACHEPREFIX": on_windows(folder / "bytecode"),
-            "PIP_NO_INDEX": "1",
+            **dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), dead_url()),
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         }
         self.base = conda.prefix(layers.python_request(PYTHON, _WIN_64)).path

@@ -8,6 +8,7 @@ from torchkiln.cli.audit import brief, tally
 from torchkiln.doctor.extensions import Extension
 from torchkiln.doctor.machine import Machine
 from torchkiln.host import interpreter, toolkit
+from torchkiln.model import platforms
 from torchkiln.model.codec import to_json
 from torchkiln.model.records import Finding
 
@@ -67,12 +68,20 @@ def _fields(diagnosis: doctor.Diagnosis) -> dict[str, object]:
 def _show(diagnosis: doctor.Diagnosis) -> None:
     machine = diagnosis.machine
     python = machine.python
-    report.result(f"{python.executable}: Python {python.python}, glibc {python.glibc or 'absent'}\n")
-    report.table(("what", "CUDA", "matters for", "found"), [*_for_running(machine), *_for_compiling(machine)])
+    system, rows = python.machine, list(_for_running(machine))
+    on_compiling = "torchkiln compiles only on Linux, which includes WSL."
+    if platforms.is_linux():
+        system = f"glibc {python.glibc or 'absent'}"
+        rows += _for_compiling(machine)
+        on_compiling = (
+            "The toolkit counts only when you compile, and must then have torch's CUDA major."
+            "\nTo compile with one that does, run: torchkiln run -- COMMAND"
+        )
+    report.result(f"{python.executable}: Python {python.python}, {system}\n")
+    report.table(("what", "CUDA", "matters for", "found"), rows)
     report.result(
         "\nA prebuilt extension must match torch, and the driver must support torch's CUDA major."
-        "\nThe toolkit counts only when you compile, and must then have torch's CUDA major."
-        "\nTo compile with one that does, run: torchkiln run -- COMMAND\n"
+        f"\n{on_compiling}\n"
     )
     if diagnosis.extensions:
         header = ("extension", "version", "requires", "CUDA", "archs", "result")
@@ -121,7 +130,8 @@ def _for_compiling(machine: Machine) -> Iterator[tuple[str, str, str, str]]:
 
 
 def _row(extension: Extension) -> tuple[str, ...]:
-    cuda, archs = ", ".join(extension.cuda) or "none", " ".join(extension.archs)
+    cuda = ", ".join(extension.cuda) or ("none" if platforms.is_linux() else "not read")
+    archs = " ".join(extension.archs)
     return extension.name, extension.version, extension.requires, cuda, archs, tally(extension.findings, {})
 
 

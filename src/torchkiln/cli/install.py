@@ -17,6 +17,7 @@ from torchkiln.install.installation import Outcome, Say
 from torchkiln.install.local_build import BuildChoices
 from torchkiln.install.plan import Wish
 from torchkiln.install.wanted import Request
+from torchkiln.model import platforms
 
 _SHOWN = 60
 respell = requirements_file.respell
@@ -89,6 +90,8 @@ def _install(args: argparse.Namespace, wish: Wish, say: Say) -> Outcome:
     reader.take_options(args)
     folders = [one for one in request.wanted if one.by == "command" and one.path and one.path.is_dir()]
     roots = [one.path for one in folders if one.path]
+    if roots:
+        platforms.require_linux("installing a folder")
     is_uvs = len(request.wanted) == len(roots) == 1 and uv_project.is_meant(roots[0], args.interpreter)
     if is_uvs and (built := uv_project.extensions(roots[0], wish)):
         return uv_project.sync(

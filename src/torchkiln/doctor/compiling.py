@@ -11,6 +11,7 @@ from platformdirs import user_cache_path
 from torchkiln import settings
 from torchkiln.doctor.machine import Machine
 from torchkiln.host import toolkit
+from torchkiln.model import platforms
 from torchkiln.model.records import Finding
 from torchkiln.model.versions import numbers
 
@@ -19,8 +20,9 @@ _NAME_HEADER_FOLDERS = ("CPATH", "CPLUS_INCLUDE_PATH", "CUDA_INC_PATH", "CFLAGS"
 
 
 def check(machine: Machine) -> Iterator[Finding]:
-    yield from _toolkit(machine)
-    yield from _stale_locks(machine)
+    if platforms.is_linux():
+        yield from _toolkit(machine)
+        yield from _stale_locks(machine)
 
 
 def _toolkit(machine: Machine) -> Iterator[Finding]:

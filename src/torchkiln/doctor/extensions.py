@@ -10,6 +10,7 @@ from torchkiln.audit.names import cuda_major, is_torch
 from torchkiln.doctor import gpus
 from torchkiln.doctor.machine import Machine
 from torchkiln.errors import BadInput
+from torchkiln.model import platforms
 from torchkiln.model.records import Finding
 from torchkiln.model.variant import CPU
 from torchkiln.model.versions import is_public, numbers
@@ -56,6 +57,9 @@ def examine(machine: Machine, contents: Contents) -> Extension:
     assert metadata
     expected = expected_of(contents, archs=())
     audit = AuditContext(contents, expected, machine.environment, ours=False)
+    if not platforms.is_linux():
+        misfits = tuple(_by_label_alone(machine, audit))
+        return Extension(metadata.name, metadata.version, expected.pin.text, (), (), misfits)
     findings: list[Finding] = []
     for finding in rules.check_in(machine.environment, contents, expected):
         if rules.waiver(contents, finding) is not None or finding.code == "torch-import-fails":
@@ -73,6 +77,23 @@ def examine(machine: Machine, contents: Contents) -> Extension:
     archs = tuple(coverage.listing(codes).split(", ")) if codes else ()
     cuda = tuple(coverage.compilers(codes))
     return Extension(metadata.name, metadata.version, expected.pin.text, cuda, archs, tuple(findings))
+
+
+def _by_label_alone(machine: Machine, audit: AuditContext) -> Iterator[Finding]:
+    """Go by its label and its requirement on torch, since only Linux's binaries can be read."""
+    torch, said = machine.python.torch, audit.expected
+    if torch is None:
+        return
+    if not said.pin.admits(torch.release):
+        wanted = said.pin.text
+    elif said.torch not in (None, torch.release) and not said.stable_abi:
+        wanted = f"torch {said.torch}"
+    elif said.cuda_major not in (None, torch.variant.cuda_major):
+        wanted = str(said.variant)
+    else:
+        return
+    message = f"was built for {wanted}, but torch {torch.version} is installed"
+    yield Finding("label-mismatch", "error", audit.contents.name, message, advice.other_build(audit))
 
 
 def _other_release(machine: Machine, audit: AuditContext) -> Iterator[Finding]:

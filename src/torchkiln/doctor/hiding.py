@@ -12,7 +12,8 @@ from torchkiln.audit import rules
 from torchkiln.audit.context import LoadFailure
 from torchkiln.audit.expected import expected_of
 from torchkiln.doctor.machine import Machine
-from torchkiln.errors import BadInput
+from torchkiln.errors import BadInput, Unavailable
+from torchkiln.model import platforms
 from torchkiln.model.records import Finding
 from torchkiln.packages import contents
 from torchkiln.recipes.load import PROJECT_FILES
@@ -80,7 +81,9 @@ def _other_build(machine: Machine, copy: Path, installed: Path) -> Finding:
         findings = rules.check_in(machine.environment, read, expected_of(read, archs=()))
         faults = [one.message for one in findings if isinstance(one, LoadFailure) and one.severity == "error"]
     except BadInput:
-        faults = ["is damaged"]
+        faults = ["is damaged"] if platforms.is_linux() else []
+    except Unavailable:  # only Linux's binaries can be checked
+        faults = []
     message = f"is another build than {installed}, and hides it from a Python that starts in this folder"
     return Finding(
         _CODE,

@@ -1,10 +1,10 @@
 """What stops torch itself from running here."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from torchkiln import process
 from torchkiln.audit import advice
 from torchkiln.audit.environment import header, load
 from torchkiln.binary import numpy_abi
@@ -53,7 +53,7 @@ def check(machine: Machine) -> Iterator[Finding]:
 
 
 def _import(machine: Machine) -> Iterator[Finding]:
-    python = shlex.quote(str(machine.python.executable))
+    python = process.shell_line([str(machine.python.executable)])
     if machine.torch_is_missing:
         fix = f"run: {python} -m pip install torch, or name another environment with --interpreter"
         yield Finding("no-torch", "warning", "torch", f"is not installed for {python}", fix)
@@ -80,7 +80,7 @@ def _import_fix(machine: Machine, error: str) -> str:
     if machine.torch_is_from_conda:
         return "run: conda install --force-reinstall pytorch"
     pin = f"=={torch.version.partition('+')[0]}" if torch else ""
-    executable = shlex.quote(str(python.executable))
+    executable = process.shell_line([str(python.executable)])
     return f"run: {executable} -m pip install --force-reinstall torch{pin} (from the same index)"
 
 

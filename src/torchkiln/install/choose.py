@@ -21,7 +21,7 @@ from torchkiln.model.versions import is_public, numbers
 class InstallTarget:
     python: str
     glibc: str | None
-    processor: str
+    processor: str  # as `Interpreter.machine` gives it
     torch: InstalledTorch
     # If torch came from conda: by the toolkit, which may be newer than torch's.
     conda_variant: Variant | None = None

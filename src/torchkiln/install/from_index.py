@@ -1,7 +1,6 @@
 """Look at an index and at a machine, and settle on one build."""
 
 import difflib
-import platform
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +19,7 @@ from torchkiln.index import catalogue
 from torchkiln.install import choose
 from torchkiln.install.choose import InstallTarget, Verdict
 from torchkiln.install.wanted import Wanted
-from torchkiln.model import layout, placement
+from torchkiln.model import layout, placement, platforms
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.variant import Variant
 from torchkiln.model.versions import is_public, numbers, release_of
@@ -133,7 +132,7 @@ def look_at(interpreter: Interpreter, artifacts: Sequence[Artifact], root: str) 
     return InstallTarget(
         python=interpreter.python,
         glibc=interpreter.glibc,
-        processor=platform.machine(),
+        processor=interpreter.machine,
         torch=torch,
         conda_variant=_conda_variant(interpreter.prefix, torch),
         driver=survey.driver,
@@ -151,11 +150,15 @@ def _nothing_fits(verdicts: Sequence[Verdict], target: InstallTarget) -> Failed:
     artifacts = [verdict.artifact for verdict in verdicts]
     name, torch = artifacts[0].name, target.torch
     flags = f"--torch {torch.release} --variant {torch.variant} --python {target.python}"
+    otherwise = (
+        "add --build, or build it from its source: "
+        f"torchkiln build SOURCE {flags if is_public(torch.plain_version) else '--interpreter EXE'}"
+        if platforms.is_linux()
+        else "if one of those builds is for this system; torchkiln compiles only on Linux, which includes WSL"
+    )
     failure = NothingFits(
         f"no build of {name} fits {describe(target)}; nothing was changed",
-        f"use a torch that it is built for ({_offered(artifacts)}), add --build, "
-        "or build it from its source: "
-        f"torchkiln build SOURCE {flags if is_public(torch.plain_version) else '--interpreter EXE'}",
+        f"use a torch that it is built for ({_offered(artifacts)}), {otherwise}",
     )
     failure.verdicts = verdicts
     return failure

@@ -92,7 +92,7 @@ class Installation:
             self._place(build, installed)
         while planned.builds or self._waiting:
             self._build_side_by_side()
-        if planned.wish.choices.options.test:
+        if planned.wish.choices.options.test and self._new:
             self._try_imports()
         return self._outcome
 

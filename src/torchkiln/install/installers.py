@@ -219,7 +219,9 @@ class Installer:
             command = [*self.command[:-1], "wheel", "--wheel-dir", str(self._fetched)]
         else:
             # uv has no command that only fills its cache.
-            command = [*self.command, "--target", str(self.folder / "trial"), "--link-mode", "symlink"]
+            command = [*self.command, "--target", str(self.folder / "trial")]
+            if os.name != "nt":  # where a link needs a privilege
+                command += ["--link-mode", "symlink"]
         command += ["--no-deps", *self.reading(packages, request)]
         done = process.run(command, cwd=self.folder, env=self.variables(request), check=False)
         if done.status:

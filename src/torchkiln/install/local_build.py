@@ -21,7 +21,7 @@ from torchkiln.host.interpreter import Interpreter
 from torchkiln.install import origin as origins, ready_made, repository
 from torchkiln.install.origin import Origin
 from torchkiln.install.wanted import Wanted
-from torchkiln.model import requirements
+from torchkiln.model import platforms, requirements
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.cell import Cell
 from torchkiln.model.variant import Variant
@@ -63,6 +63,7 @@ class Wheel:
 class LocalBuild:
     def __init__(self, wanted: Wanted, origin: Origin, choices: BuildChoices, stack: ExitStack) -> None:
         """Fetch what tells the recipe. Copies of the source last as long as `stack`."""
+        platforms.require_linux(f"building {wanted}")
         self.wanted, self._stack = wanted, stack
         self.choices = replace(choices, config_settings={**wanted.config_settings, **choices.config_settings})
         recipe, self.origin = origins.load_recipe(origin)

@@ -22,7 +22,7 @@ from torchkiln.install.own_torch import FAMILY, OwnTorch, pinned_version
 from torchkiln.install.repository import Use
 from torchkiln.install.resolver import Candidate, Resolution, Resolver
 from torchkiln.install.wanted import Request, Wanted
-from torchkiln.model import archs, requirements
+from torchkiln.model import archs, platforms, requirements
 from torchkiln.model.codec import read_json
 from torchkiln.model.records import BuildRecord
 from torchkiln.packages.installed import Distribution
@@ -238,6 +238,8 @@ class Plan:
 
     def _claim(self, candidate: Candidate) -> bool:
         one = candidate.wanted
+        if candidate.sdist and not (candidate.lacked_torch or platforms.is_linux()):
+            return False  # it builds without torch, so the installer can do that
         with self.attempting(one.name):
             if one.url:
                 return self._take_source(one)

@@ -5,6 +5,7 @@ import csv
 import json
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -130,6 +131,8 @@ class Distribution:
         return False
 
     def _library_names(self) -> list[str]:
+        if sys.platform == "win32":
+            return [name for name in self.paths if name.endswith((".pyd", ".dll"))]
         return [name for name in self.paths if ".so" in name and contents.LIBRARY_NAME.search(name)]
 
     def _library_files(self) -> Iterator[tuple[str, Path]]:

@@ -2,12 +2,16 @@
 
 import gzip
 import json
+from urllib.parse import quote
 
 import pytest
 
 from support import artifacts as tiny, s3_servers, wine
 from support.files import contents, published_contents, write_files
+from support.projects import tiny_project
+from support.servers import served
 from support.sites import offered
+from support.users import plain_index
 from support.wine import on_windows
 
 pytestmark = pytest.mark.slow
@@ -45,8 +49,14 @@ def wheels(windows):
             "tiny/_queue.pyd": (windows.base / "DLLs/_queue.pyd").read_bytes(),
             "tiny/table.gz": gzip.compress(b"1 2 3", mtime=0),
         }
-        pin = f"Requires-Dist: torch=={version.rpartition('torch')[2]}.*"
-        tiny.write_wheel(folder, "tiny", version, files, [pin], tag=tag)
+        requires = [
+            f"torch=={version.rpartition('torch')[2]}.*",
+            "helper; os_name == 'nt'",
+            "no; os_name != 'nt'",
+        ]
+        tiny.write_wheel(
+            folder, "tiny", version, files, [f"Requires-Dist: {one}" for one in requires], tag=tag
+        )
     return folder
 
 
@@ -55,6 +65,49 @@ def site(windows, wheels):
     windows.torchkiln("index", "--add", "wheels")
     windows.torchkiln("publish", on_windows(windows.folder / "my site"), "--allow-untested")
     return windows.folder / "my site"
+
+
+@pytest.mark.parametrize(("installer", "place"), [("pip", "server"), ("uv", "folder"), ("pip", "file URL")])
+def test_install_takes_the_wheel_that_fits_and_doctor_reports_it(
+    windows, user, site, tmp_path, installer, place
+):
+    python, torch = user / "Scripts/python.exe", user / "Lib/site-packages/torch/version.py"
+    before = torch.stat().st_mtime_ns
+    plain_index(tmp_path / "pypi", tiny.write_wheel(tmp_path, "helper", "1", {"helper.py": ""}))
+    with served(site) as url, served(tmp_path / "pypi") as pypi:
+        root = {"server": url, "folder": on_windows(site), "file URL": f"file:///Z:{quote(str(site))}"}[place]
+        variables = {"VIRTUAL_ENV": on_windows(user), "PIP_INDEX_URL": pypi, "UV_DEFAULT_INDEX": pypi}
+        done = windows.torchkiln(
+            "install", "tiny", "--index", root, "--installer", installer, "--json", **variables
+        )
+    assert done["chosen"]["path"].endswith(FITS) and torch.stat().st_mtime_ns == before
+    imported = windows.run(python, "-c", "import tiny, helper; print(tiny.BUILD)")
+    assert imported.stdout.strip() == f"1.0+cpu.torch2.14-{WINDOWS}", imported.stderr
+    found = windows.torchkiln("doctor", "--interpreter", on_windows(python), "--json")
+    assert (found["torch"]["version"], found["torch"]["import_error"]) == (f"{TORCH}+cpu", None)
+    assert [(one["name"], one["ok"]) for one in found["extensions"]] == [("tiny", True)]
+    if place == "folder":
+        assert "installed tiny 1.0" in windows.torchkiln("rebuild", "tiny", "--interpreter", "my env")
+    assert windows.run(python, "-m", "pip", "uninstall", "-y", "tiny", "helper").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("label", "said"), [("cpu.torch2.13", "torch==2.13.*"), ("cu130.torch2.14", "cu130")]
+)
+def test_doctor_finds_a_wheel_for_another_torch(windows, user, wheels, label, said):
+    pip = (user / "Scripts/python.exe", "-m", "pip")
+    windows.run(*pip, "install", "--no-index", "--no-deps", f"wheels/tiny-2.0+{label}-{WINDOWS}.whl")
+    shown = windows.torchkiln("doctor", "--interpreter", "my env", status=1)
+    windows.run(*pip, "uninstall", "-y", "tiny")
+    assert f"was built for {said}, but torch {TORCH}+cpu is installed" in shown
+    assert "win_amd64" in shown and "WSL" in shown and "torchkiln run" not in shown
+
+
+def test_an_install_that_would_compile_says_that_it_needs_linux(windows, user, site):
+    tiny_project(windows.folder / "project")
+    for words in ([".\\project"], ["torchsort"], ["tiny>1", "--index", "my site"]):
+        status = 1 if "--index" in words else 3
+        assert "WSL" in windows.torchkiln("install", *words, "--interpreter", "my env", status=status)
 
 
 def test_index_and_publish_write_the_same_bytes_as_on_linux(windows, wheels, site, kiln, tmp_path):
