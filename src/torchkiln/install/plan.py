@@ -111,6 +111,8 @@ class Plan:
                 else:
                     ordinary.append(one)
         found = self.resolver.resolve(ordinary, {*self.provided, *self.failures}, self._claim)
+        if mistaken := [one.name for one in ordinary if one.by == "command" and one.name in found.failures]:
+            raise found.failures[mistaken[0]]
         found.left = ordinary
         found.claimed |= taken | ({one.name for one in asked} & self.failures.keys())
         self.failures |= found.failures

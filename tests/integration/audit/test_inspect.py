@@ -103,6 +103,7 @@ def test_kernels_packed_with_zstd_need_the_driver_of_cuda_12_4(kiln, tmp_path, m
     tiny.add(tmp_path / "dist", tiny.wheel(tmp_path, "cu128", "2.11.0", driver_cuda=recorded))
     (listed,) = tree.artifacts(tmp_path / "dist")
     assert oldest_driver(listed.oldest_cuda, is_ptx=False) == driver
+    assert f"driver {driver} or later" in (tmp_path / "dist/artifacts.html").read_text()
 
 
 def test_who_needs_each_library(kiln, binaries, env, tmp_path):

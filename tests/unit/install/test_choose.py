@@ -73,6 +73,7 @@ def judge(entries, where, versions="", variant=None):
         (build("cu118"), machine(), "built with CUDA 11.8, and torch with 12.8"),
         (build("cu129"), machine(), "a newer CUDA than torch's cu128"),
         (build("cu130"), machine("cu130"), "needs driver 580.65, and this one is 535.1"),
+        (build(driver_cuda="12.4"), machine(cuda="12.2"), "needs driver 550.54, and this one is 535.1"),
         (build(), machine(gpus=("7.0",)), "has no code for GPU (7.0)"),
         (build(archs="8.7"), machine(gpus=("8.9",)), "has no code for GPU (8.9)"),
         (build(archs="9.0a+PTX"), machine(gpus=("10.0",)), "has no code for GPU (10.0)"),
