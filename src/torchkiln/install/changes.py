@@ -1,13 +1,26 @@
-"""Say what an install will do to the packages that are there."""
+"""Say what an install will do to the packages that are there, and what it leaves to conda."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from packaging.utils import canonicalize_name
 
+from torchkiln import process, report
+from torchkiln.host import conda_prefix
+from torchkiln.install import own_torch
+from torchkiln.install.installers import Installer
 from torchkiln.install.own_torch import pinned_version
 from torchkiln.install.wanted import Wanted
 from torchkiln.model.artifact import version_order
 from torchkiln.packages.installed import Distribution
+
+# An environment.yml's entries that the Python, the torch or the toolchain at hand stand for.
+_NOT_NEEDED = re.compile(
+    r"_.*|python(_abi)?|pip|setuptools|wheel|pytorch(-cuda|-mutex|-gpu|-cpu)?|cpuonly|"
+    r"cudatoolkit.*|cuda(-.*)?|cudnn|nccl"
+    r"|lib(?!rosa|igl).*|(gcc|gxx|ld_impl|binutils|sysroot).*|c(xx)?-compiler|ninja|cmake|mkl.*|intel-openmp|blas"
+    r"|ca-certificates|openssl|ncurses|readline|sqlite|tk|tzdata|xz|zlib|zstd|bzip2"
+)
 
 
 def of_packages(packages: Sequence[Wanted], present: Mapping[str, Distribution], python: str) -> list[str]:
@@ -38,3 +51,30 @@ def of_versions(
             version = versions.get(canonicalize_name(required.name), "")
             if version and not required.specifier.contains(version, prereleases=True):
                 yield f"leave a conflict: the installed {other.name} {other.version} requires {required}"
+
+
+def name_conda_entries(entries: Sequence[Wanted], installer: Installer) -> None:
+    python = installer.python
+    there = {*installer.distributions(), *map(canonicalize_name, conda_prefix.packages(python.prefix))}
+    missing = [
+        one.name
+        for one in entries
+        if not _NOT_NEEDED.fullmatch(one.name) and canonicalize_name(one.name) not in there
+    ]
+    if not missing:
+        return
+    beside_torch = [] if "pytorch" in there else [name for name in missing if name in own_torch.FAMILY]
+    others = [name for name in missing if name not in beside_torch]
+    installs = (
+        ["conda", "install", "--freeze-installed", "-p", str(python.prefix), "-c", "conda-forge"]
+        if python.is_conda
+        else installer.command
+    )
+    commands = [["torchkiln", "install", *beside_torch]] * bool(beside_torch) + [[*installs, *others]] * bool(
+        others
+    )
+    caution = "" if python.is_conda else " (a few have other names on PyPI)"
+    lines = "".join(f"\n  {process.shell_line(command)}" for command in commands)
+    report.warn(
+        f"{entries[0].place} also lists conda packages that are missing{caution}. To add them, run:{lines}"
+    )

@@ -16,64 +16,50 @@ from torchkiln.store import atomic
 
 def place(checkout: Checkout, project: Path, distribution: Distribution) -> None:
     """`project` is the folder in the checkout that the distribution was built from."""
-    site, paths = (
-        distribution.info.parent,
-        [Path(name) for name in distribution.paths if not name.startswith("..")],
-    )
-    libraries = [path for path in paths if contents.LIBRARY_NAME.search(path.name)]
+    site = distribution.info.parent
+    paths = [Path(name) for name in distribution.paths if not name.startswith("..")]
     tops = {path.parts[0] for path in paths}
-    places = {
-        folder / library.name: library
-        for library in libraries
-        for folder in _looked_in(checkout, project, library)
-        if _is_reached(checkout, project, folder, tops)
-    }
-    for place, library in list(places.items()):
-        base = place.parents[len(library.parts) - 1] if place.match(str(library)) else None
-        # Such as the version.py that a setup.py writes. A link would let the next build write through it.
-        for path in paths if base and len(library.parts) > 1 else ():
-            is_generated = (
-                path.suffix == ".py" and path.parts[0] == library.parts[0] and path.name != "__init__.py"
-            )
-            if base and is_generated and (base / path).parent.is_dir() and not (base / path).exists():
-                places[base / path] = path
+    places: dict[Path, Path] = {}
+    for library in (path for path in paths if contents.LIBRARY_NAME.search(path.name)):
+        package = library.parts[0]
+        bases = (project, project / "src", project / "python", checkout.root)
+        for base in (one for one in bases if (one / package / "__init__.py").is_file()):
+            if _is_reached(checkout, project, base / package, tops):
+                own = (path for path in paths if path.parts[0] == package)
+                places |= {base / path: path for path in own if path == library or _is_generated(base / path)}
+        for folder in _imported_from(checkout, project, library):
+            if _is_reached(checkout, project, folder, tops):
+                places[folder / library.name] = library
     for place, path in places.items():
         if not (place.is_symlink() and place.readlink() == site / path):
             _put(site / path, place, checkout.root)
 
 
-def _looked_in(checkout: Checkout, project: Path, library: Path) -> Iterator[Path]:
-    """Yield the folders of the checkout where an import would look for this file."""
-    root, module = checkout.root, library.name.partition(".")[0]
-    for base in (project, project / "src", project / "python", root) if library.parent.parts else ():
-        if (base / library.parts[0] / "__init__.py").is_file():
-            yield base / library.parent
-    for one in checkout.imports:
-        if module not in one.parts:
-            continue
+def _is_generated(file: Path) -> bool:
+    """Tell whether the checkout lacks a module that the build has written, such as version.py."""
+    return file.suffix == ".py" and file.name != "__init__.py" and file.parent.is_dir() and not file.exists()
+
+
+def _imported_from(checkout: Checkout, project: Path, library: Path) -> Iterator[Path]:
+    """Yield the folders of the checkout from which an import takes a module of this library's name."""
+    root, module, package = checkout.root, library.name.partition(".")[0], library.parent.parts
+    for one in (one for one in checkout.imports if module in one.parts):
         above, file = one.parts[: one.parts.index(module)], root / one.file
+        if not one.level and not above:
+            continue
         bases = (
-            list(file.parents)[one.level - 1 : one.level]
-            if one.level
-            else [root, file.parent, *project.parents]
+            list(file.parents)[one.level - 1 : one.level] if one.level else [file.parent, *project.parents]
         )
-        for folder in (base.joinpath(*above) for base in bases if one.level or above):
+        for folder in (base.joinpath(*above) for base in bases if base.is_relative_to(root)):
+            is_its_package = bool(package) and folder.parts[-len(package) :] == package
             # Another extension of the checkout may have a module of the same name.
-            is_its = folder.is_relative_to(project) or (
-                folder.match(str(library.parent)) if library.parent.parts else False
+            is_its = (
+                is_its_package or folder.is_relative_to(project) or (one.level and folder in project.parents)
             )
-            is_named = folder.is_dir() or (
-                library.parent.parts
-                and folder.match(str(library.parent))
-                and folder.parent.is_dir()
-                and (one.level or len(above) > len(library.parent.parts))
-            )
-            if (
-                (is_its or (one.level and project.is_relative_to(folder)))
-                and is_named
-                and folder.is_relative_to(root)
-                and not (folder / f"{module}.py").exists()
-            ):
+            # `build_ext --inplace` would make the package's folder.
+            may_be_made = is_its_package and folder.parent.is_dir() and (one.level or above != package)
+            is_taken = (folder / f"{module}.py").exists() or (folder / module).is_dir()
+            if is_its and (folder.is_dir() or may_be_made) and not is_taken:
                 yield folder
 
 
@@ -103,6 +89,7 @@ def _put(installed: Path, place: Path, root: Path) -> None:
     shown = place.relative_to(root)
     was_there = ", in place of an earlier build" if place.is_file() and not place.is_symlink() else ""
     try:
+        # A link would let the next build's setup.py write through it.
         if installed.suffix == ".py":
             atomic.copy(installed, place)
         else:

@@ -1,11 +1,9 @@
 """Carry out a plan: the ordinary packages, then the builds side by side, in the order of their needs."""
 
-import re
-import shlex
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -13,27 +11,19 @@ from packaging.utils import canonicalize_name
 
 from torchkiln import process, report
 from torchkiln.doctor import imports
-from torchkiln.errors import BadInput, Failed, KilnError, Unavailable
-from torchkiln.host import conda_prefix
-from torchkiln.install import changes, choose, from_index, in_checkout, origin, own_torch, plan
+from torchkiln.errors import BadInput, Failed, KilnError
+from torchkiln.install import changes, choose, first_torch, from_index, in_checkout, origin, plan
 from torchkiln.install.installers import Installer
 from torchkiln.install.local_build import LocalBuild, Wheel
 from torchkiln.install.plan import Plan, Wish
 from torchkiln.install.repository import Checkout
-from torchkiln.install.resolver import Candidate, Resolver
 from torchkiln.install.wanted import Request, Wanted
 from torchkiln.model.artifact import Artifact
-from torchkiln.packages import contents
 from torchkiln.packages.installed import Distribution
 from torchkiln.packages.metadata import read_metadata
 from torchkiln.toolchain.activation import max_jobs
 
-# An environment.yml's entries that the Python, the torch or the toolchain at hand stand for.
-_NOT_NEEDED = re.compile(
-    r"_.*|python(_abi)?|pip|setuptools|wheel|pytorch(-cuda|-mutex|-gpu|-cpu)?|cpuonly|cudatoolkit.*|cuda(-.*)?|cudnn|nccl"
-    r"|lib(?!rosa|igl).*|(gcc|gxx|ld_impl|binutils|sysroot).*|c(xx)?-compiler|ninja|cmake|mkl.*|intel-openmp|blas"
-    r"|ca-certificates|openssl|ncurses|readline|sqlite|tk|tzdata|xz|zlib|zstd|bzip2"
-)
+_ORDINARY = "the ordinary packages"
 Say = Callable[[str], None]
 
 
@@ -52,14 +42,14 @@ def install(wish: Wish, request: Request, installer: Installer, roots: Sequence[
     installer.check_can_install()
     for root in roots:
         plan.name_empty_submodules(root)
-    if not installer.python.torch and _needs_torch(request, installer):
-        steps = _install_torch(wish, request, installer, say)
+    if not installer.python.torch and first_torch.is_needed(request, installer):
+        steps = first_torch.install(request, installer, say, dry_run=wish.dry_run)
         if wish.dry_run:
             return Outcome(steps)
     with ExitStack() as stack:
         planned = Plan(wish, request, installer, stack)
         outcome = Installation(planned, roots, say).run(planned.resolver.request.wanted)
-    _name_conda_entries(request.from_conda, installer)
+    changes.name_conda_entries(request.from_conda, installer)
     return outcome
 
 
@@ -70,6 +60,7 @@ class Installation:
         self._waiting: list[tuple[LocalBuild, Wheel]] = []
         self._new: dict[str, LocalBuild] = {}
         self._announced: list[LocalBuild] = []
+        self._has_spoken = False
         self._checkouts: dict[Path, Checkout] = {}
 
     def run(self, asked: Sequence[Wanted]) -> Outcome:
@@ -82,10 +73,10 @@ class Installation:
             self._say(f"$ {process.shell_line(self._outcome.commands[-1])}")
         if planned.wish.dry_run:
             return self._outcome
-        with planned.attempting("the ordinary packages"):
+        with planned.attempting(_ORDINARY):
             self._install_packages(packages)
         self._keep_pins(asked)
-        for offer in planned.offers if "the ordinary packages" not in planned.failures else ():
+        for offer in planned.offers if _ORDINARY not in planned.failures else ():
             with planned.attempting(offer.artifact.name):
                 self._install_offer(offer)
         for build, installed in planned.current:
@@ -113,14 +104,13 @@ class Installation:
             try:
                 found = planned.resolve([*asked, *more])
             except KilnError as error:
-                if (
-                    planned.offers
-                    or not planned.builds
-                    or any(one.by == "command" and not one.url for one in asked)
-                    or isinstance(error, BadInput)
-                ):
+                is_mistyped = isinstance(error, BadInput) or any(
+                    one.by == "command" and not one.url for one in asked
+                )
+                # A file's old pins need not cost its builds.
+                if is_mistyped or planned.offers or not planned.builds:
                     raise
-                planned.failures["the ordinary packages"] = error
+                planned.failures[_ORDINARY] = error
                 return []
             if lacking := next(
                 (found.failures[one.name] for one in more if one.name in found.failures), None
@@ -132,10 +122,8 @@ class Installation:
     def _announce(self, packages: Sequence[Wanted]) -> None:
         """Print what has not been said yet of what is to come."""
         planned, python, present = self._plan, self._installer.python, self._installer.distributions()
-        is_first, builds = (
-            not self._outcome.plan,
-            [one for one in planned.builds if one not in self._announced],
-        )
+        is_first, self._has_spoken = not self._has_spoken, True
+        builds = [one for one in planned.builds if one not in self._announced]
         self._announced += builds
         steps = changes.of_packages(packages, present, python.python)
         versions = {one.name: one.version for one in builds}
@@ -150,10 +138,9 @@ class Installation:
         if is_first and not (steps or planned.offers or planned.failures):
             self._say(f"{python.executable}: all that is asked for is installed")
         elif steps:
+            also = " also" if self._outcome.plan else ""
             self._outcome.plan += map(report.redact, steps)
-            self._say(
-                "\n  ".join([f"{python.executable}: torchkiln will{'' if is_first else ' also'}", *steps])
-            )
+            self._say("\n  ".join([f"{python.executable}: torchkiln will{also}", *steps]))
 
     def _explain(self, artifact: Artifact, target: choose.InstallTarget) -> None:
         self._outcome.chosen.append((artifact, reasons := choose.reasons(artifact, target)))
@@ -241,8 +228,7 @@ class Installation:
             plan.refuse_namesake(build, self._new[name])
             return
         planned.provided.setdefault(name, build)
-        if build.replaces:
-            _require_the_same(build, build.replaces, wheel)
+        build.require_the_same_package(metadata)
         found = planned.resolve(planned.requirements(metadata.requires, build.wanted.extras, name))
         if failed := {*found.claimed, *found.failures} & planned.failures.keys():
             raise Failed(f"it is built, but requires {min(failed)}, which is not installed")
@@ -292,134 +278,3 @@ def _checkout_of(project: Path, roots: Sequence[Path]) -> Path:
         if one in roots or (one / ".git").exists() or (one == Path.cwd() and any(one.glob("*.py")))
     )
     return [project, *is_in_use][-1]
-
-
-def _require_the_same(build: LocalBuild, old: Distribution, wheel: Wheel) -> None:
-    """Refuse a rebuild that has come to another version, or has lost compiled files."""
-    metadata = read_metadata(wheel.file)
-    command = (
-        f"torchkiln install {shlex.quote(str(build.folder))}" if build.folder else "torchkiln install SOURCE"
-    )
-    if metadata.version.partition("+")[0] != old.version.partition("+")[0]:
-        raise Failed(
-            f"{build.origin} now gives version {metadata.version}, and {old.version} is installed",
-            f"to take that version, run: {command}",
-        )
-
-    def modules(paths: Sequence[str]) -> set[str]:
-        return {
-            Path(path).name.partition(".")[0]
-            for path in paths
-            if re.search(r"\.(cpython|abi3)[^/]*\.so$", path)
-        }
-
-    compiled = [path for path in metadata.members if contents.LIBRARY_NAME.search(path)]
-    if (
-        not build.origin.editable
-        and (lost := modules(old.paths) - {Path(path).name.partition(".")[0] for path in compiled})
-        and not (compiled and build.origin.recipe)
-    ):
-        were_set = (
-            f"; its first build had {', '.join(build.origin.unrecorded)} set"
-            if build.origin.unrecorded
-            else ""
-        )
-        raise Failed(
-            f"the new build lacks the compiled {', '.join(sorted(lost))}{were_set}",
-            f"give the switch that turns it on, as in: torchkiln rebuild {old.name} --env NAME=1",
-        )
-
-
-def _needs_torch(request: Request, installer: Installer) -> bool:
-    """Tell whether a file or a repository asks for torch, or for something that cannot do without it."""
-    names = {one.name for one in (*request.wanted, *request.from_conda)}
-    listed = [one for one in request.wanted if one.by == "file"]
-    if not names.isdisjoint((*own_torch.FAMILY, "pytorch")) or any(
-        one.url and not one.place for one in listed
-    ):
-        return True
-    if not listed:
-        return False
-    extensions = []
-
-    def claim(candidate: Candidate) -> bool:
-        extensions.append(candidate.lacked_torch or candidate.sdist is None)
-        return extensions[-1]
-
-    try:
-        found = Resolver(installer, request, None, may_build=False).resolve(listed, (), claim)
-    except KilnError as error:
-        return "torch" in error.message
-    return any(extensions) or any(one.name == "torch" for one in found.packages)
-
-
-def _install_torch(wish: Wish, request: Request, installer: Installer, say: Say) -> list[str]:
-    python = installer.python
-    if any((python.prefix / name).exists() for name in ("pipx_metadata.json", "uv-receipt.toml")):
-        raise Unavailable(
-            f"{python.prefix} is torchkiln's own environment, and has no torch",
-            "activate the project's environment, or name it with --interpreter",
-        )
-    present, first_error = installer.distributions(), None
-    for torch, pages in own_torch.candidates(request, python):
-        own = replace(
-            request, wanted=[], constraints=[], find_links=[*request.find_links, *pages], require_hashes=False
-        )
-        if (
-            own.index_url
-            and own_torch.variant_of_page(own.index_url)
-            and not str(torch.specifier).endswith(str(own_torch.variant_of_page(own.index_url)))
-        ):
-            own.index_url = None
-        resolver, numpy = Resolver(installer, own, None, may_build=False), own_torch.numpy_for(torch)
-        asked = [replace(torch, by="package"), *([] if "numpy" in present else numpy)]
-        try:
-            found = resolver.resolve(asked, (), lambda _: False)
-            if found.failures:
-                raise next(iter(found.failures.values()))
-        except Failed as error:
-            first_error = first_error or error
-            continue
-        hashes = next(
-            (
-                one.hashes
-                for one in request.wanted
-                if one.name == "torch" and own_torch.pinned_version(one) == own_torch.pinned_version(torch)
-            ),
-            (),
-        )
-        packages = [replace(one, hashes=hashes) if one.name == "torch" else one for one in found.packages]
-        steps = changes.of_packages(packages, present, python.python)
-        say("\n  ".join([f"{python.executable} has no torch, so torchkiln will first", *steps]))
-        if not wish.dry_run:
-            installer.install_packages(packages, resolver.for_installing())
-        return steps
-    assert first_error
-    raise first_error
-
-
-def _name_conda_entries(entries: Sequence[Wanted], installer: Installer) -> None:
-    python = installer.python
-    there = {*installer.distributions(), *map(canonicalize_name, conda_prefix.packages(python.prefix))}
-    missing = [
-        one.name
-        for one in entries
-        if not _NOT_NEEDED.fullmatch(one.name) and canonicalize_name(one.name) not in there
-    ]
-    if not missing:
-        return
-    beside_torch = [] if "pytorch" in there else [name for name in missing if name in own_torch.FAMILY]
-    others = [name for name in missing if name not in beside_torch]
-    installs = (
-        ["conda", "install", "--freeze-installed", "-p", str(python.prefix), "-c", "conda-forge"]
-        if python.is_conda
-        else installer.command
-    )
-    commands = [["torchkiln", "install", *beside_torch]] * bool(beside_torch) + [[*installs, *others]] * bool(
-        others
-    )
-    caution = "" if python.is_conda else " (a few have other names on PyPI)"
-    lines = "".join(f"\n  {process.shell_line(command)}" for command in commands)
-    report.warn(
-        f"{entries[0].place} also lists conda packages that are missing{caution}. To add them, run:{lines}"
-    )

@@ -41,6 +41,10 @@ _CAUSES = {
         "the installer cannot write there",
         _BE_ITS_OWNER,
     ),
+    r"command '[^']*(cc|\+\+)' failed: No such file|Python\.h: No such file": (
+        "an ordinary package must be compiled, and this machine lacks a compiler or Python's headers",
+        "install that one with `torchkiln run -- pip install NAME`, and run this again",
+    ),
     r"too many 5\d\d error|HTTP error (5\d\d|429)": (
         "the package's host is failing",
         "run this again when the host is back",

@@ -1,14 +1,14 @@
 """One extension, from its source to a wheel for an environment's own torch, Python and GPUs."""
 
-import re
-from collections.abc import Callable, Mapping
+import shlex
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from torchkiln import __version__, report, settings
+from torchkiln import report, settings
 from torchkiln.audit import names
 from torchkiln.build import develop, findings, masking, run
 from torchkiln.build.backends import workspace
@@ -16,9 +16,10 @@ from torchkiln.build.job import NO_DEVICE_CODE, Options, cell_archs, for_this_ma
 from torchkiln.build.sources import stage
 from torchkiln.doctor.machine import Machine
 from torchkiln.errors import BadInput, Failed
+from torchkiln.formats.base import Metadata
 from torchkiln.host import gpu
 from torchkiln.host.interpreter import Interpreter
-from torchkiln.install import origin as origins, ready_made, repository
+from torchkiln.install import inputs, origin as origins, ready_made, repository
 from torchkiln.install.origin import Origin
 from torchkiln.install.wanted import Wanted
 from torchkiln.model import platforms, requirements
@@ -28,7 +29,7 @@ from torchkiln.model.variant import Variant
 from torchkiln.packages.installed import Distribution
 from torchkiln.recipes import cells, load
 from torchkiln.recipes.schema import StagedSource
-from torchkiln.store import cache, hashing
+from torchkiln.store import cache
 from torchkiln.toolchain import local, selection
 
 
@@ -162,68 +163,6 @@ class LocalBuild:
             return [*lines, "use this machine's own compilers; torch stays as it is"]
         return [*lines, f"download what the cache lacks of {', '.join(tools)}; torch stays as it is"]
 
-    def inputs(self, present: Mapping[str, Distribution]) -> str:
-        """Return a hash of all that decides the wheel but its archs, or "" where that cannot be known."""
-        source, options = self.source, self.options
-        scripts = "".join((source.root / name).read_text(errors="replace") for name in sorted(source.scripts))
-        linked = [name for name, held in source.files.items() if held.startswith("link /")]
-        in_package = (
-            f"{folder}/__init__.py" in source.files for name in linked for folder in Path(name).parents
-        )
-        reaches_out = source.origin and re.search(r"""["'/]\.\.["'/]|\.parent\.parent|\.parents\b""", scripts)
-        if (
-            self.origin.editable
-            or reaches_out
-            or any(in_package)
-            or any(Path(name).name in scripts for name in linked)
-        ):
-            return ""
-        shell = settings.environment()
-        others = {
-            name: origin.inputs or one.version
-            for name, one in present.items()
-            if name != self.name
-            and name.replace("-", "_") in scripts
-            and (one.info / Origin.FILE).is_file()
-            and (origin := origins.recorded(one))
-        }
-        history = source.history and [source.history.head, source.history.refs, source.history.changed]
-        compilers = options.provider.is_local and [
-            self.python.glibc,
-            str(getattr(options.provider, "compiler", "")),
-        ]
-        parts = [
-            {
-                name: held
-                for name, held in source.files.items()
-                if name not in linked and ".egg-info/" not in name
-            },
-            [
-                self.recipe.recorded,
-                self.recipe.source.subdirectory,
-                self.recipe.build.config_settings,
-                self.recipe.build.env,
-                self.recipe.waivers,
-            ],
-            [
-                options.env,
-                {name: shell[name] for name in self.shell_variables},
-                options.port,
-                options.fast_compile,
-                options.cuda_archs == ("upstream",),
-            ],
-            [
-                __version__,
-                self.cell.id,
-                self.cell.torch.version,
-                self.cell.torch.cxx11_abi,
-                self.python.is_conda,
-                str(options.cuda_home),
-            ],
-            [others, history, compilers],
-        ]
-        return hashing.value_sha256(parts)[:32]
-
     @property
     def shell_variables(self) -> list[str]:
         """The names of the shell's variables that may steer this project's build."""
@@ -237,52 +176,70 @@ class LocalBuild:
             *(() if self.origin.recipe else repository.build_requirements(self.source.project)),
         } - {"torch"}
 
+    def inputs(self, present: Mapping[str, Distribution]) -> str:
+        others = [one for name, one in present.items() if name != self.name]
+        return (
+            ""
+            if self.origin.editable
+            else inputs.digest(self.recipe, self.source, self.cell, self.options, others)
+        )
+
     def obtain(self, machine: Callable[[], Machine], present: Mapping[str, Distribution]) -> Wheel:
         """Take a wheel that somebody has built, or build one that has passed its load test."""
-        folder, wheelhouse = self._stack.enter_context(cache.workspace()), self.choices.wheelhouse
-        provided = frozenset(
-            name
-            for name in self.build_requirements & present.keys()
-            if present[name].is_torch_extension(names.is_torch)
-        )
+        folder = self._stack.enter_context(cache.workspace())
+        installed = (present[name] for name in self.build_requirements & present.keys())
+        provided = frozenset(one.name for one in installed if one.is_torch_extension(names.is_torch))
         self.options = replace(self.options, provided=provided)
         if self.origin.editable:
             options = replace(self.choices.options, provided=provided)
             done = develop.develop(self.recipe, self.python, self.choices.variant, options, folder)
             return Wheel(done.wheel, self._with_choices(""))
         with report.subject(self.name):
-            gpus = self.options.cuda_archs
-            if self._may_take_authors_wheel and (
-                taken := ready_made.from_authors(
-                    self.recipe, self.cell, machine(), gpus, folder, self.wanted.hashes
-                )
-            ):
-                return Wheel(taken[0], replace(self.origin, wheel=taken[1]))
-            inputs = self.inputs(present)
-            key = f"{self.name}-{self.cell.label.local}-{inputs}"
-            if (
-                wheelhouse
-                and inputs
-                and (
-                    shared := ready_made.from_wheelhouse(
-                        wheelhouse, key, machine(), self.cell, self.archs, folder
-                    )
-                )
-            ):
-                return Wheel(shared, self._with_choices(inputs))
-            artifact, read_outside = self._compile(folder / "dist")
-            assert artifact.local_file and artifact.record
-            inputs = "" if read_outside else inputs
-            if wheelhouse and (not inputs or artifact.record.secrets):
-                why = (
-                    "holds the value of a private variable"
-                    if inputs
-                    else "depends on files outside its folder"
-                )
-                report.info(f"it {why}, so it is not left in {wheelhouse}")
-            elif wheelhouse and self.options.test:
-                ready_made.share(artifact.local_file, wheelhouse, key)
-        return Wheel(artifact.local_file, self._with_choices(inputs), artifact)
+            if self._may_take_authors_wheel:
+                gpus, hashes = self.options.cuda_archs, self.wanted.hashes
+                if taken := ready_made.from_authors(self.recipe, self.cell, machine(), gpus, folder, hashes):
+                    return Wheel(taken[0], replace(self.origin, wheel=taken[1]))
+            return self._shared_or_compiled(self.inputs(present), machine, folder)
+
+    def _shared_or_compiled(self, digest: str, machine: Callable[[], Machine], folder: Path) -> Wheel:
+        wheelhouse, key = self.choices.wheelhouse, f"{self.name}-{self.cell.label.local}-{digest}"
+        if wheelhouse and digest and (wheelhouse / key).is_dir():
+            shared = ready_made.from_wheelhouse(wheelhouse / key, machine(), self.cell, self.archs, folder)
+            if shared:
+                return Wheel(shared, self._with_choices(digest))
+        artifact, read_outside = self._compile(folder / "dist")
+        assert artifact.local_file and artifact.record
+        digest = "" if read_outside else digest
+        read = {name: settings.get(name) or "" for name in self.shell_variables}
+        reasons = {
+            "depends on files outside its folder": not digest,
+            "may hold a private variable's value": artifact.record.secrets or masking.secrets_among(read),
+            "has not been tested": not self.options.test,
+        }
+        if wheelhouse and (reason := next((text for text, holds in reasons.items() if holds), None)):
+            report.info(f"it {reason}, so it is not left in {wheelhouse}")
+        elif wheelhouse:
+            ready_made.share(artifact.local_file, wheelhouse / key)
+        return Wheel(artifact.local_file, self._with_choices(digest), artifact)
+
+    def require_the_same_package(self, built: Metadata) -> None:
+        """Refuse a rebuild that has come to another version, or has lost compiled modules."""
+        if not (old := self.replaces):
+            return
+        if built.version.partition("+")[0] != old.version.partition("+")[0]:
+            raise Failed(
+                f"{self.origin} now gives version {built.version}, and {old.version} is installed",
+                f"to take that version, run: torchkiln install {shlex.quote(str(self.folder or 'SOURCE'))}",
+            )
+        had, has = (_libraries(paths) for paths in (old.paths, built.members))
+        # A recipe may well make other libraries than the authors' wheel has.
+        if had - has and not (self.origin.editable or (has and self.origin.recipe)):
+            names = ", ".join(self.origin.unrecorded)
+            raise Failed(
+                f"the new build lacks {', '.join(sorted(had - has))}"
+                + (names and f"; the old one had {names} set"),
+                f"give the switch that turns it on, as in: torchkiln rebuild {old.name} --env NAME=1",
+            )
 
     @property
     def _may_take_authors_wheel(self) -> bool:
@@ -317,7 +274,7 @@ class LocalBuild:
             report.warn(note)
         return own.artifact, own.built.read_outside
 
-    def _with_choices(self, inputs: str) -> Origin:
+    def _with_choices(self, digest: str) -> Origin:
         """Add what a rebuild must repeat. Of the shell's variables and of secrets, only names are kept."""
         choices = self.choices
         given = {name: value for name, value in choices.options.env.items() if name != "TORCH_CUDA_ARCH_LIST"}
@@ -334,5 +291,12 @@ class LocalBuild:
                 name: values for name, values in choices.config_settings.items() if name not in private
             },
             unrecorded=(*private, *self.shell_variables),
-            inputs=inputs,
+            inputs=digest,
         )
+
+
+def _libraries(paths: Iterable[str]) -> set[str]:
+    """Return the names of a package's own libraries, which those that it bundles are not."""
+    return {
+        Path(path).name.partition(".")[0] for path in paths if path.endswith(".so") and ".libs/" not in path
+    }

@@ -148,10 +148,17 @@ def record(distribution: Distribution, origin: Origin) -> None:
         atomic.write_json(distribution.info / name, content)
 
 
+def own(distribution: Distribution) -> Origin | None:
+    """Return what torchkiln noted of a package's origin. A damaged note counts as none."""
+    with suppress(OSError, BadInput):
+        return read_json(Origin, distribution.info / Origin.FILE)
+    return None
+
+
 def recorded(distribution: Distribution) -> Origin | None:
     """Return what torchkiln, pip or uv noted of a package's origin."""
-    if (distribution.info / Origin.FILE).is_file():
-        return read_json(Origin, distribution.info / Origin.FILE)
+    if known := own(distribution):
+        return known
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         said = json.loads((distribution.info / _DIRECT_URL).read_bytes())
         url, folder = said["url"], {key: said[key] for key in ("subdirectory",) if key in said}

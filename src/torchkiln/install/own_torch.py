@@ -8,21 +8,14 @@ from urllib.parse import unquote, urlsplit
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchkiln import report, settings
-from torchkiln.doctor import gpus
-from torchkiln.errors import Unavailable
+from torchkiln import report
 from torchkiln.formats import torches
-from torchkiln.host import gpu
-from torchkiln.host.interpreter import Interpreter
 from torchkiln.host.torch_install import InstalledTorch
 from torchkiln.install import wanted as requirements
-from torchkiln.install.wanted import Request, Wanted
+from torchkiln.install.wanted import Wanted
 from torchkiln.model import label, platforms, table
-from torchkiln.model.torch import TorchBuild
-from torchkiln.model.variant import Variant
 from torchkiln.packages.installed import Distribution
 from torchkiln.store import download
-from torchkiln.toolchain.torch import compatible_releases
 
 FAMILY = ("torch", *torches.COMPANIONS)
 # A package for another CUDA has the same files under another name, and would overwrite torch's.
@@ -31,7 +24,6 @@ _RUNTIME = re.compile(
     r"|(nvidia-(?:cu(?:blas|dnn|fft|file|rand|solver|sparse|sparselt)|cuda-(?:cupti|nvrtc|runtime)"
     r"|nccl|nvjitlink|nvshmem|nvtx))(?:-cu\d+)?"
 )
-_ATTEMPTS = 40
 
 
 class OwnTorch:
@@ -153,64 +145,3 @@ def label_of_page(url: str) -> str:
     """Return the end of a page's URL, where sites name the torch and the variant."""
     parts = [part for part in unquote(urlsplit(url).path).split("/") if part not in ("", "index.html")]
     return "/".join(parts[-2:])
-
-
-def variant_of_page(url: str) -> Variant | None:
-    return label.parse(label_of_page(url)).variant
-
-
-def candidates(request: Request, python: Interpreter) -> Iterator[tuple[Wanted, list[str]]]:
-    """Yield the torches to try in an environment that has none, each with the pages that have it."""
-    from_conda = [replace(one, name=one.name.replace("pytorch", "torch")) for one in request.from_conda]
-    asked = [one for one in (*request.wanted, *request.constraints, *from_conda) if one.name in FAMILY]
-    known = table.builds(platform=platforms.default())
-    named = [build for build in known if all(_admits(one, build) for one in asked)]
-    own = next((one for one in asked if one.name == "torch"), Wanted("torch"))
-    if own.url or not named or not platforms.is_linux():  # the table lists the builds for Linux
-        yield own, []
-        return
-    survey, index = gpu.survey(), settings.torch_index()
-    usable = [build for build in known if python.python in build.pythons]
-    if survey.driver and survey.gpus:
-        usable = gpus.runnable_builds(python.python, survey.gpus[0], survey.driver)
-    pages = [request.index_url or "", *request.extra_index_urls, *request.find_links]
-    variant = next(
-        filter(None, [label.parse(str(own.specifier)).variant, *map(variant_of_page, pages)]), None
-    )
-    usable = [build for build in usable if build.on_pypi or index or build.variant == variant]
-    usable.sort(
-        key=lambda build: (Version(build.version), build.variant == variant, build.on_pypi, build.variant)
-    )
-    fitting = [build for build in usable if build in named][::-1]
-    if not fitting:
-        later = [build for build in usable if Version(build.version) > Version(named[-1].version)]
-        fitting = [build for build in later if build.release == later[0].release][::-1]
-        where = f"Python {python.python}" + (" with this GPU and driver" if survey.gpus else "")
-        if not fitting:
-            raise Unavailable(
-                f"PyTorch has no build of {own} for {where}", "use another Python, or update the driver"
-            )
-        report.warn(f"PyTorch has no build of {own} for {where}, so the next release that has one is taken")
-    for build in fitting[:_ATTEMPTS]:
-        pin = f"==={build.version}" if build.on_pypi else f"=={build.version}+{build.variant}"
-        yield (
-            Wanted("torch", SpecifierSet(pin)),
-            [] if build.on_pypi or not index else [f"{index}/{build.variant}/torch/"],
-        )
-
-
-def numpy_for(torch: Wanted) -> list[Wanted]:
-    """Return the NumPy to install with a torch that cannot use the newest."""
-    version = pinned_version(torch)
-    caps = [cap for cap in compatible_releases(version.base_version) if cap == "numpy<2"] if version else []
-    return [Wanted("numpy", SpecifierSet("<2"), by="file") for _ in caps]
-
-
-def _admits(one: Wanted, build: TorchBuild) -> bool:
-    public = SpecifierSet(re.sub(r"\+[\w.]+", "", str(one.specifier)))
-    versions = (
-        [build.version]
-        if one.name == "torch"
-        else table.companion_versions(one.name, build.version, build.variant)
-    )
-    return any(public.filter(versions))

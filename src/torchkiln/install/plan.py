@@ -270,9 +270,7 @@ class Plan:
     def _as_it_would_be_built(self, build: LocalBuild) -> Distribution | None:
         present = self.installer.distributions()
         for installed in present.values():
-            if not (installed.info / origin.Origin.FILE).is_file() or not (
-                known := origin.recorded(installed)
-            ):
+            if not (known := origin.own(installed)):
                 continue
             if not build.wanted.url:
                 is_same = (

@@ -137,10 +137,10 @@ def misfit(wheel: Path, machine: Machine, gpus: Sequence[str]) -> str:
 
 
 def from_wheelhouse(
-    wheelhouse: Path, key: str, machine: Machine, cell: Cell, wanted_archs: Sequence[str], folder: Path
+    entry: Path, machine: Machine, cell: Cell, wanted_archs: Sequence[str], folder: Path
 ) -> Path | None:
-    """Copy a wheel of these very inputs out of the wheelhouse, if it is whole and works here."""
-    for shared in sorted((wheelhouse / key).glob("*/*.whl")):
+    """Copy a wheel out of the wheelhouse's folder for these inputs, if it is whole and works here."""
+    for shared in sorted(entry.glob("*/*.whl")):
         try:
             atomic.copy(shared, wheel := folder / shared.name)
             if hashing.file_sha256(wheel)[:_HASH_LENGTH] != shared.parent.name:
@@ -166,9 +166,9 @@ def from_wheelhouse(
     return None
 
 
-def share(wheel: Path, wheelhouse: Path, key: str) -> None:
+def share(wheel: Path, entry: Path) -> None:
     """Leave a wheel in the wheelhouse. Its folder is named by its hash, so no writer disturbs another."""
-    folder = wheelhouse / key / hashing.file_sha256(wheel)[:_HASH_LENGTH]
+    wheelhouse, folder = entry.parent, entry / hashing.file_sha256(wheel)[:_HASH_LENGTH]
     try:
         wheelhouse.mkdir(parents=True, exist_ok=True)
         # Whoever may use the wheelhouse may use what is put there, whatever this user's umask.

@@ -1,13 +1,9 @@
 """Ask uv which packages a request comes to, and take out of its answer those that compile against torch."""
 
 import re
-import tomllib
-import zipfile
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from packaging.specifiers import SpecifierSet
@@ -16,13 +12,12 @@ from packaging.utils import canonicalize_name
 from torchkiln import process, report
 from torchkiln.errors import BadInput, Failed, KilnError
 from torchkiln.install import installers, own_torch, pages
+from torchkiln.install.dry_run import DryRun
 from torchkiln.install.installers import Installer
 from torchkiln.install.own_torch import FAMILY, OwnTorch
 from torchkiln.install.wanted import Request, Wanted
-from torchkiln.packages.installed import Distribution
 from torchkiln.recipes import load
-from torchkiln.store import atomic, cache
-from torchkiln.toolchain import extensions, tools
+from torchkiln.toolchain import extensions
 
 _CHANGE = re.compile(r"(?m)^ \+ ([\w.-]+)(?:==(\S+))?(?: @ (\S+)| \(from (\S+)\))?$")
 _NOT_BUILT = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)(?:==(\S+)| @ (\S+))`")
@@ -76,7 +71,7 @@ class Resolver:
         self.projects: set[str] = set()  # the ordinary packages that come from a folder or a URL
         self.unfit: set[str] = set()  # installed, but not for this torch
         self._overrides_torch = False
-        self._folder = installer.folder / "resolving"
+        self._uv = DryRun(installer)
         self._listed = {one.name: one for one in request.wanted if one.name}
         self._passed_over: set[str] = set()  # the recipes whose version something rules out
 
@@ -96,11 +91,6 @@ class Resolver:
                 found.packages = self._to_install(changes, asked)
                 break
         return found
-
-    def sdist_of(self, name: str, version: str) -> dict[str, str] | None:
-        """Return the `[source]` table for a version's sdist."""
-        pin = Wanted(name, SpecifierSet(f"=={version}"))
-        return self._source(self._files([pin]).get(name, {}))
 
     def refusal(self, name: str, *, is_listed: bool) -> KilnError | None:
         """Say why that name's sdist may not be built without --build."""
@@ -151,74 +141,24 @@ class Resolver:
         return self._restricted(())
 
     def _dry_run(self, asked: Sequence[Wanted], request: Request, excluded: set[str]) -> process.Completed:
-        cache.remove_tree(self._folder)
-        present = {
-            name: one for name, one in self._installer.distributions().items() if name not in self.unfit
-        }
-        self._describe_environment(present)
-        hashed = {one.name for one in asked if one.hashes}
-        recipes = {
-            name: version
-            for name, version in self._recipe_versions.items()
-            if name not in {*present, *hashed}
-        }
-        for name, version in recipes.items():
-            _write_stand_in(self._folder / "recipes", name, version)
-        constraints = [f"{name}=={version}" for name, version in recipes.items() if name in self._preferred]
-        constraints += [
-            replace(one, extras=frozenset(), hashes=()).line for one in request.constraints if one.name
-        ]
-        ours = list(self._own.constraints()) if self._own else []
+        present = self._installer.distributions()
+        present = {name: one for name, one in present.items() if name not in self.unfit}
+        without_recipe = {*present, *(one.name for one in asked if one.hashes)}
+        recipes = {name: one for name, one in self._recipe_versions.items() if name not in without_recipe}
+        self._uv.describe(present, self._own and self._own.version, recipes)
+        for_torch = list(self._own.constraints()) if self._own else []
+        theirs = (replace(one, extras=frozenset(), hashes=()) for one in request.constraints if one.name)
         lists = {
-            "--constraints": [*constraints, *ours],
-            "--overrides": [line for line in ours if self._overrides_torch and line.startswith(FAMILY)],
-            "--excludes": sorted(excluded),
-            "--build-constraints": [extensions.NO_TORCH],
+            "constraints": [
+                *(f"{name}=={recipes[name]}" for name in recipes.keys() & self._preferred),
+                *(one.line for one in theirs),
+                *for_torch,
+            ],
+            "overrides": [line for line in for_torch if self._overrides_torch and line.startswith(FAMILY)],
+            "excludes": sorted(excluded),
+            "build-constraints": [extensions.NO_TORCH],
         }
-        options = ["install", "--dry-run", "--target", str(self._folder / "site")]
-        options += [] if self._dependencies else ["--no-deps"]
-        for flag, lines in lists.items():
-            atomic.write(self._folder / f"{flag[2:]}.txt", "\n".join(lines))
-            options += [flag, f"{self._folder.name}/{flag[2:]}.txt"] if lines else []
-        return self._uv([*options, *self._installer.reading(asked, request)], request)
-
-    def _describe_environment(self, present: dict[str, Distribution]) -> None:
-        """Show uv every package that the Python finds, with no requirement of torch's, and none on it."""
-        site = self._folder / "site"
-        for name, one in present.items():
-            info = site / f"{name.replace('-', '_')}-{one.version}.dist-info"
-            stated = (
-                line for line in one.requires if not re.match(r"(?i)torch(vision|audio)?\s*[(<>=~!]", line)
-            )
-            extras = sorted(set(re.findall(r"""extra *== *["']([^"']+)""", " ".join(one.requires))))
-            lines = [f"Requires-Dist: {line}" for line in stated if name != "torch"]
-            atomic.write(
-                info / "METADATA",
-                _metadata(name, one.version, [*lines, *(f"Provides-Extra: {extra}" for extra in extras)]),
-            )
-            for file in ("direct_url.json", "uv_cache.json"):
-                if name not in FAMILY and (one.info / file).is_file():
-                    atomic.copy(one.info / file, info / file)
-        if self._own and "torch" not in present:
-            atomic.write(
-                site / f"torch-{self._own.version}.dist-info/METADATA", _metadata("torch", self._own.version)
-            )
-
-    def _uv(self, arguments: Sequence[str], request: Request) -> process.Completed:
-        (self._folder / "recipes").mkdir(parents=True, exist_ok=True)
-        request = replace(request, find_links=[*request.find_links, (self._folder / "recipes").as_uri()])
-        command = [
-            str(tools.uv()),
-            "pip",
-            *arguments,
-            "--python",
-            str(self._installer.python.executable),
-            "--color=never",
-        ]
-        command += ["--prerelease=allow"] if request.prereleases else []
-        variables = self._installer.variables(request, for_uv=True)
-        with cache.sharing_downloads():
-            return process.run(command, cwd=self._installer.folder, env=variables, check=False)
+        return self._uv.install(asked, request, lists, dependencies=self._dependencies)
 
     def _changes(self, said: str) -> list[Wanted]:
         changes = []
@@ -229,10 +169,9 @@ class Resolver:
         return [one for one in changes if not (self._own and one.name == "torch")]
 
     def _look_through(self, changes: Sequence[Wanted], found: Resolution, claim: Claim) -> None:
-        files = self._files([one for one in changes if not one.url])
+        files = self._uv.files([one for one in changes if not one.url], self.for_installing())
         for one in changes:
-            entry = files.get(one.name, {})
-            wheels = [str(wheel.get("url") or wheel.get("path")) for wheel in entry.get("wheels", ())]
+            wheels, sdist = files.get(one.name, ([], None))
             if {one.name, ":all:"} & self.request.no_binary and one.name not in self.request.only_binary:
                 wheels = []
             # The wheel for any platform of a package with a recipe would compile at first use.
@@ -240,7 +179,7 @@ class Resolver:
             if one.url and one.name not in {*self.projects, *self._listed} and not one.is_wheel:
                 self._offer(one, None, found, claim)
             elif not one.url and (has_recipe or not wheels):
-                self._offer(one, self._source(entry), found, claim)
+                self._offer(one, sdist, found, claim)
             is_unlabelled = not one.url and "+" not in str(one.specifier) and one.name not in found.claimed
             if (
                 is_unlabelled
@@ -281,7 +220,7 @@ class Resolver:
         if unbuilt := _NOT_BUILT.search(said):
             name = canonicalize_name(unbuilt[1])
             (one,) = self._changes(f" + {name}" + (f"=={unbuilt[2]}" if unbuilt[2] else f" @ {unbuilt[3]}"))
-            sdist = self.sdist_of(name, unbuilt[2]) if unbuilt[2] else None
+            sdist = None if one.url else self._uv.files([one], self.for_installing())[name][1]
             if name not in {*self.projects, *found.claimed} and self._offer(
                 one, sdist, found, claim, lacked_torch=bool(_WANTS_TORCH.search(said))
             ):
@@ -371,29 +310,6 @@ class Resolver:
                 )
         return packages
 
-    def _files(self, pins: Iterable[Wanted]) -> dict[str, dict[str, Any]]:
-        """Return each version's files, as a lock file lists them."""
-        if not (plain := [Wanted(one.name, one.specifier) for one in pins]):
-            return {}
-        request = replace(self.for_installing(), only_binary=set(), no_binary=set())
-        _, file, *options = self._installer.reading(plain, request)
-        done = self._uv(["compile", "--no-deps", "--format", "pylock.toml", file, *options], request)
-        if done.status:
-            raise installers.failure(done, ["uv", "pip", "compile"])
-        return {entry["name"]: entry for entry in tomllib.loads(done.stdout).get("packages", ())}
-
-    def _source(self, entry: dict[str, Any]) -> dict[str, str] | None:
-        if not (sdist := entry.get("sdist")):
-            return None
-        url = sdist.get("url") or (self._installer.folder / sdist["path"]).resolve().as_uri()
-        # A lock file has no passwords, so the index's own are put back.
-        for known in (
-            " ".join(self._installer.variables(self.request, for_uv=True).values()).replace(",", " ").split()
-        ):
-            if (login := re.match(r"https?://([^/]+@)([^/]+)", known)) and login[2] == urlsplit(url).netloc:
-                url = url.replace("://", f"://{login[1]}", 1)
-        return {"url": url, "sha256": sdist.get("hashes", {}).get("sha256", "")}
-
 
 def _is_same_place(written: str, resolved: str) -> bool:
     def place(url: str) -> tuple[str | None, str, list[str]]:
@@ -406,15 +322,3 @@ def _is_same_place(written: str, resolved: str) -> bool:
         )
 
     return place(written) == place(resolved)
-
-
-def _metadata(name: str, version: str, lines: Sequence[str] = ()) -> str:
-    return "\n".join(["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", *lines, ""])
-
-
-def _write_stand_in(folder: Path, name: str, version: str) -> None:
-    """Write an empty wheel, so that uv resolves a name that has a recipe without fetching its source."""
-    stem = f"{name.replace('-', '_')}-{version}"
-    folder.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
-        wheel.writestr(f"{stem}.dist-info/METADATA", _metadata(name, version))

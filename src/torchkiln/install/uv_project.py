@@ -107,7 +107,7 @@ def sync(
         lacking = {"setuptools", "wheel"}.union(*built.values()) - {*present, *names}
         if lacking and (unfit or not present.keys() >= {*names}):
             _uv(folder, ["pip", "install", "--python", str(environment), *sorted(lacking)])
-        variables, beside = _toolchain(installer.python, wish), [f"--{_SETTING}={name}" for name in names]
+        variables, beside = _toolchain(installer, wish), [f"--{_SETTING}={name}" for name in names]
         if hook_options is not None:
             hook.install(installer.python, hook_options)
         # uv's cache does not tell one torch's build from another's.
@@ -166,7 +166,7 @@ def rebuild(installed: Distribution, wish: Wish, installer: Installer, outcome: 
             *(["-e"] if known.editable else []),
             place,
         ]
-        _uv(folder, arguments, _toolchain(installer.python, wish))
+        _uv(folder, arguments, _toolchain(installer, wish))
     outcome.installed[name] = installed.version
     say(f"installed {name} {installed.version}")
 
@@ -209,13 +209,15 @@ def _require_its_torch(folder: Path, installer: Installer, names: Sequence[str])
         )
 
 
-def _toolchain(python: Interpreter, wish: Wish) -> dict[str, str]:
+def _toolchain(installer: Installer, wish: Wish) -> dict[str, str]:
     options = wish.choices.options
     archs = {name: value for name, value in options.env.items() if name == "TORCH_CUDA_ARCH_LIST"}
-    activated = local.for_commands(python, wish.choices.variant, replace(options, env=archs))
+    activated = local.for_commands(installer.python, wish.choices.variant, replace(options, env=archs))
     for note in activated.notes:
         report.info(note)
-    return activated.variables(options.env)
+    # uv builds in the project's folder, where setuptools would take another torch's module for up to date.
+    atomic.write(forced := installer.folder / "setup.cfg", "[build]\nforce = 1\n[build_ext]\nforce = 1\n")
+    return activated.variables({"DIST_EXTRA_CONFIG": str(forced), **options.env})
 
 
 def _uv(folder: Path, arguments: Sequence[str], variables: dict[str, str] | None = None) -> None:

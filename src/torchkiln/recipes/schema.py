@@ -163,6 +163,11 @@ class StagedSource:
         return "/".join(in_checkout if len(in_checkout) > len(among_neighbours) else among_neighbours)
 
     @property
+    def script_text(self) -> str:
+        files = (self.root / name for name in sorted(self.scripts))
+        return "\n".join(file.read_text(errors="replace") for file in files if file.is_file())
+
+    @property
     def configures_cibuildwheel(self) -> bool:
         folder, pyproject = self.project.relative_to(self.root), self.project / "pyproject.toml"
         has_file = any(

@@ -105,7 +105,7 @@ def name_missed_variables(job: Job, work: Path) -> None:
 
 def steering_variables(source: StagedSource, names: Iterable[str]) -> list[str]:
     """Return those of a shell's variables that a project's scripts, or the tools that they run, may read."""
-    text = "".join((source.root / name).read_text(errors="replace") for name in source.scripts)
+    text = source.script_text
     # A script may put a name together, as in f"BUILD_{op}".
     starts = tuple(re.findall(r"""["']([A-Z][A-Z\d_]*_)["'{%]""", text))
     ends = tuple(re.findall(r"""(?:[}"']|%s)(_[A-Z][A-Z\d_]*)["']""", text))
