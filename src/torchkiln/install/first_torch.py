@@ -103,7 +103,7 @@ def _candidates(request: Request, python: Interpreter) -> Iterator[tuple[Wanted,
     known = table.builds(platform=platforms.default())
     named = [build for build in known if all(_admits(one, build) for one in asked)]
     own = next((one for one in asked if one.name == "torch"), Wanted("torch"))
-    if own.url or not named:
+    if own.url or not named or not platforms.is_linux():  # the table lists the builds for Linux
         yield own, []
         return
     survey, index = gpu.survey(), settings.torch_index()

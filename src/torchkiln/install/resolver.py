@@ -145,7 +145,7 @@ class Resolver:
         present = {name: one for name, one in present.items() if name not in self.unfit}
         without_recipe = {*present, *(one.name for one in asked if one.hashes)}
         recipes = {name: one for name, one in self._recipe_versions.items() if name not in without_recipe}
-        self._uv.describe(present, self._own and self._own.version, recipes)
+        self._uv.describe(present, self._own.version if self._own else None, recipes)
         for_torch = list(self._own.constraints()) if self._own else []
         theirs = (replace(one, extras=frozenset(), hashes=()) for one in request.constraints if one.name)
         lists = {
