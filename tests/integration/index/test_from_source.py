@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -12,9 +13,10 @@ from support import artifacts as tiny
 from support.files import write_files
 from support.git import commit_all, git
 from support.pages import paste, pick
-from support.projects import plain_project, tiny_project
+from support.projects import plain_project, tiny_project, without_local_version
 from support.servers import served
 from support.torch_index import environment_with_real_torch
+from torchkiln.store.hashing import file_sha256
 
 REPOSITORY = "https://github.com/owner/tiny"
 
@@ -74,17 +76,23 @@ def test_the_commands_are_there_without_javascript(landing_page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("tool", ["torchkiln", "pip"])
-@pytest.mark.parametrize("is_public", [True, False])
-def test_the_command_runs_to_its_end_and_gives_that_package(landing_page, tmp_path, tool, is_public):
+@pytest.mark.parametrize("place", ["repository", "sdist", "checkout"])
+def test_the_command_runs_to_its_end_and_gives_that_package(landing_page, tmp_path, tool, place):
     # As in diffadam's repository, the project at the top is another one.
     checkout = write_files(tmp_path / "tiny", {"setup.py": "raise SystemExit('the wrong project')"})
     if tool == "torchkiln":
         tiny_project(checkout / "pkg", with_cuda=True)
     else:
         plain_project(checkout / "pkg")  # so that the test needs no CUDA toolkit
+    without_local_version(checkout / "pkg")
     commit_all(checkout)
     git(tmp_path, "clone", "--bare", checkout, "host/tiny.git")
     git(tmp_path / "host/tiny.git", "update-server-info")
+    write_files(checkout / "pkg", {"PKG-INFO": "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n"})
+    with tarfile.open(tmp_path / "host/tiny-1.0.tar.gz", "w:gz") as sdist:
+        sdist.add(checkout / "pkg", "tiny-1.0")
+    link = f'<a href="/tiny-1.0.tar.gz#sha256={file_sha256(Path(sdist.name))}">tiny-1.0.tar.gz</a>'
+    write_files(tmp_path / "host", {"simple/tiny/index.html": link})
     python = environment_with_real_torch(tmp_path / "env", "2.11.0")
     pip = write_files(python.parent, {"pip": '#!/bin/sh\nexec python -m pip "$@"\n'}) / "pip"
     pip.chmod(0o755)
@@ -102,10 +110,13 @@ def test_the_command_runs_to_its_end_and_gives_that_package(landing_page, tmp_pa
         return done.stdout
 
     with served(tmp_path / "host") as host:
-        headers = [f"Project-URL: Repository, {host}/tiny.git"] if is_public else []
-        page = landing_page({"subdirectory": "pkg"}, *headers)
+        headers = [f"Project-URL: Repository, {host}/tiny.git"] if place == "repository" else []
+        source = {"pypi": "tiny", "version": "1.0"} if place == "sdist" else {"subdirectory": "pkg"}
+        # The server stands for PyPI.
+        variables |= {"PIP_INDEX_URL": f"{host}/simple"} if place == "sdist" else {}
+        page = landing_page(source, *headers)
         commands = paste(page, shell(page.inner_text("#hint code")))
         assert "tiny is not built for torch 2.11.0" in page.inner_text("#answer h2")
         [command] = [command for command in commands if command.startswith(tool)]
-        shell(command, tmp_path if is_public else checkout)
+        shell(command, checkout if place == "checkout" else tmp_path)
     assert shell("python -c 'import tiny; print(tiny.answer())'", "/") == "42\n"
