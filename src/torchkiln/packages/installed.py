@@ -170,26 +170,27 @@ class Distribution:
 
     def _editable_modules(self) -> dict[str, Path]:
         """Return where each of its outermost packages and modules lies, less any suffix."""
-        try:
-            origin = json.loads("".join(self._lines("direct_url.json")))
-            project = Path(unquote(urlsplit(origin["url"]).path)) if origin["dir_info"]["editable"] else None
-        except (ValueError, KeyError, TypeError, AttributeError):
-            return {}
-        if project is None:
-            return {}
         hooks = (name for name in self._recorded if name.endswith((".pth", "_finder.py")))
         lines = [line for name in hooks for line in self._lines(f"../{name}")]
         for mapping in filter(None, map(_MAPPING.fullmatch, lines)):
             with suppress(ValueError, SyntaxError, TypeError, AttributeError):
                 return {str(name): Path(place) for name, place in ast.literal_eval(mapping[1]).items()}
         found = {}
-        for root in [Path(line) for line in lines if line.startswith("/")] or [project, project / "src"]:
+        for root in [Path(line) for line in lines if line.startswith("/")] or self._editable_roots():
             packages = (path.parent.name for path in root.glob("*/__init__.py"))
             guessed = [*packages, *(path.name.partition(".")[0] for path in root.glob("*.so"))]
             for name in filter(str.isidentifier, self._lines("top_level.txt") or guessed):
                 if (root / name).is_dir() or any(root.glob(f"{name}.*")):
                     found[name] = root / name
         return found
+
+    def _editable_roots(self) -> list[Path]:
+        """Guess at the folders of a back end whose hook we cannot read."""
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
+            origin = json.loads("".join(self._lines("direct_url.json")))
+            project = Path(unquote(urlsplit(origin["url"]).path))
+            return [project, project / "src"] if origin["dir_info"]["editable"] else []
+        return []
 
     def _lines(self, name: str | Path) -> list[str]:
         try:

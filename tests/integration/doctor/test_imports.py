@@ -100,6 +100,8 @@ def test_an_editable_install_is_found_wherever_its_modules_lie(kiln, binaries, e
     (project / folder / "lib").mkdir()
     shutil.copy(binaries.library(""), project / folder / "lib")
     layers.run_uv(["pip", "install", "--python", env.python, "-e", project])
+    # `develop` installs an editable wheel, whose origin does not say that it is one.
+    next(env.site.glob("ext-*/direct_url.json")).write_text('{"url": "file:///a.whl", "archive_info": {}}')
     (extension,) = kiln("doctor", "--interpreter", env.python, "--json").json["extensions"]
     assert f"{project / folder}/__init__.py:1 (import torch, einops)" in extension["findings"][0]["message"]
 

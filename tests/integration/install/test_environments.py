@@ -72,6 +72,7 @@ def test_cmake_gets_the_glibc_that_build_uses_and_no_false_abi_mismatch(tmp_path
     assert (answer(python), json.loads(record.read_bytes())["compilers"]["sysroot"]) == (1, "2.28")
 
 
+@pytest.mark.slow
 def test_a_project_whose_sources_lie_above_it(tmp_path, python):
     prelude = 'options["include_dirs"] = [os.path.abspath(__file__ + "/../../../include")]'
     project = plain_project(tmp_path / "top/bindings/torch", prelude=prelude)

@@ -150,6 +150,37 @@ def test_what_a_file_defines_keeps_its_meaning_though_it_needs_a_port(shared, tm
     shell(shared, tmp_path, "g++ -c a.cpp -I$T/include && g++ a.o b.cpp && ./a.out", status=42)
 
 
+# c10's header defines the macro by NDEBUG, and the port of AT_CHECK includes that header first.
+DEBUG_ONLY = """#include <c10/util/Exception.h>
+void check() { AT_CHECK(true); }
+int f() { int calls = 0; TORCH_INTERNAL_ASSERT_DEBUG_ONLY(++calls); return 42 + calls; }"""
+LATE_MACROS = {
+    "after an include": ("g++", "#include <vector>\n#define NDEBUG\n" + DEBUG_ONLY, 42),
+    "in a header": ("g++", '#include "own.h"\n' + DEBUG_ONLY, 42),
+    "in a kernel's header": pytest.param(
+        "nvcc -x cu", '#include <vector>\n#include "own.h"\n' + DEBUG_ONLY, 42, marks=pytest.mark.slow
+    ),
+    "taken back": ("g++ -DNDEBUG", "#include <vector>\n#undef NDEBUG\n" + DEBUG_ONLY, 43),
+    "after the header": ("g++", DEBUG_ONLY + "\n#define NDEBUG\n#include <assert.h>", 43),
+    "for the port alone": ("g++", '#include "own.h"\nint f() { assert(0); return ANSWER; }', 42),
+}
+
+
+@pytest.mark.parametrize(("compiler", "text", "answer"), LATE_MACROS.values(), ids=LATE_MACROS)
+def test_a_macro_reaches_the_headers_of_a_port_wherever_it_is_set(shared, tmp_path, compiler, text, answer):
+    own = "#ifndef NDEBUG\n#define NDEBUG\n#define ANSWER 42\n#endif\n"
+    write_files(tmp_path, {"a.cpp": text, "own.h": own, "b.cpp": "int f();\nint main() { return f(); }"})
+    link = f"{compiler.split()[0]} a.o b.cpp -L$T/lib -lc10 && LD_LIBRARY_PATH=$T/lib ./a.out"
+    shell(shared, tmp_path, f"{compiler} -c a.cpp -o a.o -I$T/include && {link}", status=answer)
+
+
+def test_a_port_is_refused_where_no_one_value_of_a_macro_is_right(shared, tmp_path):
+    write_files(tmp_path, {"a.cpp": "#include <cassert>\n#define NDEBUG\n" + DEBUG_ONLY})
+    said = shell(shared, tmp_path, "g++ -c a.cpp -o a.o -I$T/include || exit 1", status=1).stderr
+    assert "a.cpp:2: error: NDEBUG is set between headers that read it" in said
+    assert not (tmp_path / "a.o").exists()
+
+
 def test_an_operation_may_take_its_vectors_by_reference(shared, tmp_path):
     text = """#include <ATen/cpu/vec/functional.h>
 using Vec = at::vec::Vectorized<double>;

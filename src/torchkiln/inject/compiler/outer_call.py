@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import re
@@ -16,7 +17,7 @@ from .. import reports
 from ..config import Config
 from ..ports import table
 from ..reports import Call
-from . import advice, compiling, modes, porting
+from . import advice, compiling, macros, modes, porting
 from .arguments import (
     DEPENDENCY_FILE,
     OUTPUT,
@@ -84,21 +85,39 @@ class _Tries:
             return status
         used: dict[str, list[str]] = {}
         with tempfile.TemporaryDirectory() as scratch:
-            while status:
-                command, places = porting.amended(self._config, command, self._call.said)
-                if not places and links(self._given):
+            while True:
+                places: dict[str, list[str]] = {}
+                if status:
+                    command, places = porting.amended(self._config, command, self._call.said)
+                if status and not places and links(self._given):
                     command, places = porting.with_kernels_shown(
                         self._config, command, self._call.said, Path(scratch)
                     )
                 if not places:
-                    return status
+                    try:
+                        tried, command = (
+                            command,
+                            macros.around_ports(self._config, command, self._call.compiler),
+                        )
+                    except macros.Unsound as error:
+                        return status or self._refuse(str(error))
+                    if command == tried:
+                        break
                 for name, found in places.items():
                     used[name] = list(dict.fromkeys([*used.get(name, ()), *found]))
                 status = attempt(command)
-        for name, found in used.items():
+        for name, found in used.items() if status == 0 else ():
             table.tell(self._config, name, found)
-        return 0
+        return status
 
+    def _refuse(self, error: str) -> int:
+        """Take back what the last try made, since make would count it as up to date."""
+        made = Path(last_value(self._given, OUTPUT) or Path(self._call.source).stem + ".o")
+        if made.is_file():
+            made.unlink()
+        return compiling.refuse(self._call, error)
+
+    @functools.lru_cache(maxsize=None)  # noqa: B019 (one call is all that this process handles)
     def _may_port(self) -> bool:
         """A probe must get the true answer, since the project chooses its code by that."""
         source, output = self._call.source, last_value(self._given, OUTPUT)

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
 import re
 import subprocess
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
-from .. import pool
 from ..config import Config
 from ..ports import sections
 from ..ports.sections import Section
@@ -48,7 +45,6 @@ _SYMPTOMS = {
     r"\bconvert_to_float<(double|float)>": "maps_with_references",
 }
 _DEFINITION = re.compile(r"(?m)^[ \t]*(?!return\b|else\b)(?:[\w:<>]+[ \t*&]+)+(\w+) *\(")
-_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//.*|/\*[\s\S]*?\*/')
 _DECLARES_STATE = re.compile(r"(?m)^\s*extern\s+(struct\s+)?THCState\s*\*\s*state\b")
 _DEFINES_STATE = re.compile(r"(?m)^(struct\s+)?THCState\s*\*\s*state\b\s*[=;]")
 _OF_CXX_17 = r"'(?:optional|string_view|variant|void_t|byte|\w+_v)'"
@@ -77,22 +73,18 @@ def amended(config: Config, command: list[str], said: str) -> Ported:
     source = source_of(command[1:]) or ""
     for error in errors:
         # Then the other errors may be of its making.
-        if _with_newer_standard(error.text, command) != command:
-            return Ported(_with_newer_standard(error.text, command), {"cxx-standard": [source]})
+        newer = _with_newer_standard(error.text, command)
+        if newer != command:
+            return Ported(newer, {"cxx-standard": [source]})
     result = command
     places: dict[str, list[str]] = {}
     for error, wanted in zip(errors, _sections_for(config, errors, command, is_c=source.endswith(".c"))):
         ports = [section.port for section in wanted]
         for section in wanted:
             flag = _flag_for(config, section)
-            for needed in (_opening_macros(config, source) if flag[0] == "-include" else [], flag):
-                result = result if not needed or needed[1] in result else [*result, *needed]
-        # A toolkit from conda-forge has no NVTX, and torch's copy lies beside its headers.
-        if "error: nvtx3/" in error.text and f"-I{config.layout.cuda_home}/include" not in command:
-            ports.append("cuda-names")
-            result = [*result, f"-I{config.layout.cuda_home}/include"]
+            result = result if flag[1] in result else [*result, *flag]
         for port, change in _FLAG_PORTS.items():
-            changed = change(error.text, result)
+            changed = change(config, error.text, result)
             if changed != result:
                 ports.append(port)
                 result = changed
@@ -131,31 +123,6 @@ def _sections_for(
                 ranked[-1].append((2 if name in defined else 0 if is_header else 1, section))
     first = min((rank for found in ranked for rank, _ in found), default=0)
     return [[section for rank, section in found if rank == first] for found in ranked]
-
-
-def _opening_macros(config: Config, source: str) -> list[str]:
-    """Return a flag that repeats the source's first directives, since they may configure any header."""
-    text = Path(source).read_text(encoding="utf-8-sig", errors="surrogateescape") if source else ""
-    read, whole, depth = "", "", 0
-    for line in filter(
-        str.strip, _COMMENT.sub(lambda found: found[1] or " ", text.replace("\\\n", "")).splitlines()
-    ):
-        directive = re.match(r"\s*#\s*(if|el|endif|define|undef|pragma)", line)
-        if not directive:
-            break
-        depth += {"if": 1, "endif": -1}.get(directive[1], 0)
-        read += "" if directive[1] == "pragma" else f"{line}\n"
-        whole = whole if depth else read
-    if not whole:
-        return []
-    content = f"#pragma GCC system_header\n{whole}".encode(errors="surrogateescape")
-    # The folder of `run` may be read-only.
-    folder = config.layout.scratch if config.project.source else Path(pool.here(config.pool).folder)
-    file = folder / f"opening-{hashlib.sha256(content).hexdigest()[:16]}.h"
-    if not file.exists():
-        file.with_suffix(f".{os.getpid()}").write_bytes(content)
-        file.with_suffix(f".{os.getpid()}").replace(file)
-    return ["-include", str(file)]
 
 
 def _names_in(error: Error, *, is_c: bool) -> Iterator[str]:
@@ -199,7 +166,7 @@ def _with_newer_standard(error: str, command: list[str]) -> list[str]:
     return [command[0], *(_STANDARD.sub(raised, word) for word in command[1:])]
 
 
-def _allowing_deprecated(error: str, command: list[str]) -> list[str]:
+def _allowing_deprecated(config: Config, error: str, command: list[str]) -> list[str]:
     flag = "-Wno-error=deprecated-declarations"
     flag = f"-Xcompiler={flag}" if command[0].endswith("nvcc") else flag
     return (
@@ -207,12 +174,12 @@ def _allowing_deprecated(error: str, command: list[str]) -> list[str]:
     )
 
 
-def _without_library(error: str, command: list[str]) -> list[str]:
+def _without_library(config: Config, error: str, command: list[str]) -> list[str]:
     removed = {f"-l{name}" for name in _REMOVED_LIBRARY.findall(error)}
     return [word for word in command if word not in removed]
 
 
-def _with_folders_of_project(error: str, command: list[str]) -> list[str]:
+def _with_folders_of_project(config: Config, error: str, command: list[str]) -> list[str]:
     """Before torch used ninja, a compile ran in the project's folder, where a relative -I was meant."""
     header, source = _MISSING_HEADER.search(error), Path(source_of(command[1:]) or "")
     relative = [folder for folder in attached(command, "-I") if not Path(folder).is_absolute()]
@@ -224,7 +191,14 @@ def _with_folders_of_project(error: str, command: list[str]) -> list[str]:
     return [*command, *(flag for flag in (f"-I{project / one}" for one in relative) if flag not in command)]
 
 
+def _with_nvtx(config: Config, error: str, command: list[str]) -> list[str]:
+    """A toolkit from conda-forge has no NVTX, and torch's copy lies beside its headers."""
+    flag = f"-I{config.layout.cuda_home}/include"
+    return [*command, flag] if "error: nvtx3/" in error and flag not in command else command
+
+
 _FLAG_PORTS = {
+    "cuda-names": _with_nvtx,
     "relative-includes": _with_folders_of_project,
     "deprecation-errors": _allowing_deprecated,
     "removed-libraries": _without_library,

@@ -139,7 +139,7 @@ class Reader:
             yield text[start : marker.start()], open_files[-1]
             start = marker.start()
             if marker[2] == "1":
-                open_files.append(self._torch_headers.hold(_unquoted(marker[1])))
+                open_files.append(self._torch_headers.hold(unquoted(marker[1])))
             elif len(open_files) > 1:
                 open_files.pop()
         yield text[start:], open_files[-1]
@@ -147,10 +147,10 @@ class Reader:
 
 def included_files(text: str) -> set[str]:
     names = {name for name, change in _CHANGES_FILE.findall(text) if change == "1" and name[:1] != "<"}
-    return set(map(_unquoted, names))
+    return set(map(unquoted, names))
 
 
-def _unquoted(name: str) -> str:
+def unquoted(name: str) -> str:
     return os.fsdecode((re.sub(r"\\(.)", r"\1", name) if "\\" in name else name).encode("latin-1"))
 
 
