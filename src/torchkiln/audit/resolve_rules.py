@@ -142,7 +142,7 @@ def _other_needs(audit: AuditContext, outcome: ImportOutcome) -> Iterator[Findin
         return
     present = resources.cpu_features() if outcome.cpu_features else None
     if present and (lacking := sorted(outcome.cpu_features - present)):
-        fix = "build it for this CPU, with a lower build.cpu-baseline"
+        fix = "compile it on this machine, or take a build for an older CPU"
         yield LoadFailure("cpu-too-old", "error", name, f"needs a CPU with {some(lacking)}", fix)
     attempt = environment.torch_import if outcome.imports_torch else None
     if attempt and attempt.error:

@@ -2,12 +2,14 @@
 
 import os
 import re
+import shlex
 from itertools import takewhile
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from torchkiln import settings
 from torchkiln.audit.stable_abi import PORT_OR_PIN
 from torchkiln.build.job import Job
+from torchkiln.build.sources import git
 from torchkiln.errors import Failed
 from torchkiln.inject.compiler import messages
 from torchkiln.inject.compiler.advice import (
@@ -35,16 +37,29 @@ _UNSTABLE = re.compile(
 # ptxas names only a line of nvcc's own output.
 _OLD_INSTRUCTION = re.compile(r"Instruction '(shfl|vote)' without")
 _SPELLINGS = {"shfl": r"\bshfl\.(?!sync)\w", "vote": r"\b__(any|all|ballot)\s*\(|\bvote\.(?!sync)\w"}
+_MISSING_HEADER = re.compile(
+    r':\d+(?::\d+)?: fatal error: (\S+): No such file|cannot open source file "([^"]+)'
+)
+_SAYS_MISSING = re.compile(
+    r"No such file|, missing and|No rule to|does not contain|(?i:can ?not|could not) (find|open)"
+)
+_RECIPE_TABLE = re.compile(r"\[(?=(?:audit|build|source|test)[\w.]*\])")
 _SOURCES = (".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh")
 _SHOWN = 4
 
 
 def failure(output: str, job: Job) -> Failed:
     lines = _with_short_paths(output, job).strip().splitlines()
-    start = telling_error(_table(job), lines, _first_error(lines))
-    error = around(lines, start)
-    first = "\n".join(lines[start : start + 1])
-    known = _ignored_file(first, job) or known_failure(job, error, "\n".join(lines))
+    table, said = _table(job), "\n".join(lines)
+    start = telling_error(table, lines, _first_error(lines))
+    error, first, place = (
+        around(lines, start),
+        "\n".join(lines[start : start + 1]),
+        _own_place(lines, start, job),
+    )
+    known = _ignored_file(first, job) or find(table, error, said)
+    if empty := _empty_submodule("\n".join(lines[start : start + _SHOWN]), place, job, known):
+        return empty
     known = _lacking_in_sdist(first, job, known) or known
     if job.cell.stable_abi and _UNSTABLE.search(error):
         known = KnownFailure("unstable-symbol: it uses more of torch than the stable ABI has", PORT_OR_PIN)
@@ -52,10 +67,9 @@ def failure(output: str, job: Job) -> Failed:
     excerpt = takewhile(lambda line: "Traceback (most" not in line, lines[start + 1 : start + _SHOWN])
     shown = "\n".join(f"  {line[:300]}" for line in (*lines[start : start + 1], *excerpt))
     cause = f"\ncause: {known.cause}" if known else ""
-    place = _own_place(lines, start, job)
     return Failed(
         f"the build failed{place and f' at {place}'}:\n{shown}{cause}\nfull log: {job.log}",
-        known.fix if known else None,
+        for_its_recipe(known.fix, job) if known else None,
     )
 
 
@@ -64,8 +78,15 @@ def first_error(output: str, job: Job) -> str:
     return lines[_first_error(lines)].strip()[:300]
 
 
-def known_failure(job: Job, error: str, output: str = "") -> KnownFailure | None:
-    return find(_table(job), error, output)
+def known_failure(job: Job, error: str) -> KnownFailure | None:
+    return find(_table(job), error)
+
+
+def for_its_recipe(fix: str, job: Job) -> str:
+    """Name a recipe's tables as a pyproject.toml has them, for a project with no recipe file."""
+    location = job.recipe.location
+    is_in_pyproject = location and (location.is_dir() or location.name == "pyproject.toml")
+    return _RECIPE_TABLE.sub("[tool.torchkiln.", fix) if is_in_pyproject else fix
 
 
 def _table(job: Job) -> list[KnownFailure]:
@@ -118,11 +139,47 @@ def _first_use(pattern: str, job: Job) -> str:
     return ""
 
 
+def _empty_submodule(error: str, place: str, job: Job, known: KnownFailure | None) -> Failed | None:
+    """Blame the submodule that an error's path leads into, or the one that a missing header may belong in."""
+    root = job.recipe.source.path if job.recipe.source.is_folder else None
+    root = (root or job.source.root).resolve()
+    top = next((one for one in [*root.parents[::-1], root] if (one / ".gitmodules").is_file()), None)
+    if top is None or not _SAYS_MISSING.search(error):
+        return None
+    header = _MISSING_HEADER.search(error.partition("\n")[0])
+    name = (header[1] or header[2]) if header else ""
+    bases = (root, root / job.recipe.source.subdirectory, (root / place).parent if place else root)
+    words = [name] if name else re.findall(r"[\w.+-]*/[\w.+/-]+", error)
+    paths = [Path(os.path.normpath(base / word)) for base in bases for word in words]
+    empties = git.empty_submodules(top)
+    blamed = [one for one in empties if any(path.is_relative_to(one) for path in paths)]
+    if name and (known is None or known.lacks):
+        files = filter(Path.is_file, (job.source.root / one for one in job.source.scripts))
+        scripts = " ".join(file.read_text(errors="replace") for file in files)
+        for text in (name.lower(), scripts.lower()):
+            blamed += [one for one in empties if one.name.lower() in re.findall(r"[\w-]+", text)]
+    if not blamed:
+        return None
+    use = (
+        f"{place or 'the project'} includes <{name}> from it"
+        if name
+        else f"the build needs it:\n  {error.splitlines()[0][:300]}"
+    )
+    if not (top / ".git").exists():
+        fix = "this copy came without git, so clone the repository with: git clone --recursive URL"
+    elif Path.cwd().is_relative_to(top):
+        fix = git.FILL_SUBMODULES
+    else:
+        fix = f"cd {shlex.quote(str(top))} && {git.FILL_SUBMODULES}"
+    shown = os.path.relpath(blamed[0], root)
+    return Failed(f"{shown} is an empty git submodule, and {use}\nfull log: {job.log}", fix)
+
+
 def _lacking_in_sdist(error: str, job: Job, known: KnownFailure | None) -> KnownFailure | None:
     missing = _MISSING_FILE.search(error)
     if not missing or missing[5] or not (job.source.project / "PKG-INFO").is_file():
         return None
-    if known and not re.search("the source lacks|neither the source nor the toolchain$", known.cause):
+    if known and known.lacks != "file":
         return None
     name = next(filter(None, missing.groups()))
     if any(PurePosixPath(file).name == PurePosixPath(name).name for file in job.source.files):

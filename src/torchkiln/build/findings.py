@@ -33,7 +33,9 @@ def refuse_errors(
         known = diagnosis.known_failure(job, lines)
         cause = f"\ncause: {known.cause}" if known else ""
         fix = known.fix if known else _fix(errors[0], job, observed, files)
-        raise Failed(f"the audit failed:{lines}{cause}\nfull log: {job.log}", fix)
+        raise Failed(
+            f"the audit failed:{lines}{cause}\nfull log: {job.log}", diagnosis.for_its_recipe(fix, job)
+        )
     return findings
 
 

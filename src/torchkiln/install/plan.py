@@ -29,8 +29,6 @@ from torchkiln.packages.installed import Distribution
 from torchkiln.recipes import load
 from torchkiln.store import failures
 
-INITIALISE = "git submodule update --init --recursive"
-
 
 @dataclass(frozen=True)
 class Wish:
@@ -295,7 +293,7 @@ class Plan:
 def name_empty_submodules(folder: Path) -> None:
     for empty in git.empty_submodules(folder):
         shown = empty.relative_to(Path.cwd()) if empty.is_relative_to(Path.cwd()) else empty
-        report.info_once(f"warning: {shown} is an empty git submodule; `{INITIALISE}` fills it")
+        report.info_once(f"warning: {shown} is an empty git submodule; `{git.FILL_SUBMODULES}` fills it")
 
 
 def recorded_archs(installed: Distribution) -> tuple[str, ...]:
@@ -313,7 +311,7 @@ def require_project(one: Wanted) -> None:
     if not one.path.exists():
         raise BadInput(f"there is no recipe, folder or file {one}", "correct that path")
     if one.path in git.empty_submodules(one.path):
-        raise BadInput(f"{one} is an empty git submodule", INITIALISE)
+        raise BadInput(f"{one} is an empty git submodule", git.FILL_SUBMODULES)
     if one.path.is_dir() and not repository.is_project(one.path):
         raise BadInput(f"{one} has no setup.py or pyproject.toml", "name the folder that has one")
 

@@ -21,6 +21,7 @@ def table(platform: str, source: str, *, has_recipe: bool) -> list[KnownFailure]
             if has_recipe
             else f"install {package} with its headers, and name their folder with --env CPATH=DIR",
             rf'error: ({name}): No such file|cannot open source file "({name})"',
+            lacks="library",
         )
         for name, package in tomllib.loads(_HEADERS.read_text(encoding="utf-8")).items()
     ]
@@ -32,6 +33,7 @@ def table(platform: str, source: str, *, has_recipe: bool) -> list[KnownFailure]
             row["pattern"],
             "anywhere" in row,
             "last-torch" in row or "last-cuda" in row,
+            row.get("lacks", ""),
         )
         for row in rows
         if row.get("platform", platform) == platform

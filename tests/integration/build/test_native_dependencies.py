@@ -180,7 +180,7 @@ def test_config_settings_reach_the_back_end(tmp_path, builder):
 def test_a_missing_header_names_its_package(tmp_path):
     project = plain_project(tmp_path / "tiny", files={"module.cpp": "#include <Eigen/Dense>\n" + MODULE})
     done = torchkiln("build", project, *FOR_CPU, cwd=tmp_path, status=1)
-    assert 'add "eigen" to `conda-requires` under [build]' in done.stderr
+    assert 'add "eigen" to `conda-requires` under [tool.torchkiln.build]' in done.stderr
 
 
 @pytest.mark.slow

@@ -113,7 +113,9 @@ def _swallowed_errors(job: Job, config: Config, calls: list[Call]) -> tuple[Find
                     "error",
                     name,
                     f"the project went on without it, after: {diagnosis.first_error(call.said, job)}",
-                    "correct that error, or waive compile-error under [audit] if this part is optional",
+                    "correct that error, or give --env the project's own switch that turns this part off"
+                    if job.options.as_is
+                    else "correct that error, or waive compile-error under [audit] if this part is optional",
                 )
             )
     return tuple(found)

@@ -11,6 +11,7 @@ from torchkiln.recipes.load import PROJECT_FILES
 from torchkiln.recipes.schema import GitHistory
 from torchkiln.store import atomic
 
+FILL_SUBMODULES = "git submodule update --init --recursive"
 _SUBMODULE_PATH = re.compile(r'(?im)^[ \t]*path[ \t]*=[ \t]*(?:"(.+)"|([^#;\n]*[^#;\s]))')
 
 

@@ -67,7 +67,7 @@ def _requires_python(declared: str, cell: Cell) -> str:
     minors = [numbers(python)[1] for python in (*cell.torch.pythons, cell.python)]
     if newest_patch(cell.python) not in admitted and f"3.{minors[-1]}.0" not in admitted:
         raise Failed(
-            f"the project requires Python {declared}, not {cell.python}", "choose another with --python"
+            f"the project requires Python {declared}, not {cell.python}", "use a Python that it admits"
         )
     # A later torch brings later Pythons.
     limit = "" if cell.stable_abi else f",<3.{max(minors) + 1}"

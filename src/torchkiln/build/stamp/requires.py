@@ -56,5 +56,5 @@ def _refuse_conflict(wanted: Requirement) -> None:
     if is_numpy and any(not floor.startswith(("0", "1")) for floor in floors):
         raise Failed(
             f"the project requires {wanted}, but was compiled for NumPy 1",
-            'add "numpy>=2" to `requires` under [build]; torch can use NumPy 2 from release 2.3 on',
+            'make "numpy>=2" a build requirement; torch can use NumPy 2 from release 2.3 on',
         )

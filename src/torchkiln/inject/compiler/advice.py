@@ -25,6 +25,7 @@ class KnownFailure(NamedTuple):
     pattern: str = ""
     anywhere: bool = False  # it is searched in the whole output, and not only around the first error
     is_removal: bool = False
+    lacks: str = ""  # "file" if it is about any missing file, "library" if about a known library's header
 
 
 def around(lines: list[str], first_error: int) -> str:
@@ -37,7 +38,7 @@ def find(table: Iterable[KnownFailure], error: str, output: str = "") -> KnownFa
         match = re.search(row.pattern, output if row.anywhere else error, re.MULTILINE)
         if match:
             found = next(filter(None, match.groups()), "")
-            return KnownFailure(row.cause.replace("{}", found), row.fix.replace("{}", found))
+            return row._replace(cause=row.cause.replace("{}", found), fix=row.fix.replace("{}", found))
     return None
 
 
