@@ -2,9 +2,7 @@
 
 import argparse
 import importlib
-import sys
 from contextlib import nullcontext, suppress
-from types import ModuleType
 
 from torchkiln import __version__, report, settings
 from torchkiln.errors import KilnError
@@ -60,8 +58,6 @@ def run(words: list[str]) -> int:
 def _dispatch(words: list[str]) -> int:
     if not words or words[0] not in _COMMANDS:
         _overview().parse_args(words)
-    if sys.platform == "win32":
-        _import_pool_without_fcntl()
     # Only the chosen command is imported, which keeps start-up short.
     command = importlib.import_module(f"torchkiln.cli.{words[0]}")
     parser = argparse.ArgumentParser(
@@ -82,15 +78,6 @@ def _dispatch(words: list[str]) -> int:
     with settings.offline_block() if getattr(args, "offline", False) else nullcontext():
         status: int = command.run(args)
     return status
-
-
-def _import_pool_without_fcntl() -> None:
-    """Most commands import the pool of compilers, which calls fcntl only in a compile. Windows lacks it."""
-    sys.modules["fcntl"] = ModuleType("fcntl")
-    try:
-        importlib.import_module("torchkiln.inject.pool")
-    finally:
-        del sys.modules["fcntl"]
 
 
 def _overview() -> argparse.ArgumentParser:

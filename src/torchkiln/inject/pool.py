@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import threading
 import time
@@ -84,6 +83,8 @@ def _spare_room(pool: Pool) -> list[IO[str]]:
 
 
 def _take(folder: Path, name: str, total: int, wanted: int, line: str) -> list[IO[str]]:
+    import fcntl  # Windows lacks it, and imports this module only for its types
+
     with (folder / line).open("a") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
         held = _free(folder, _names(name, total), wanted)
@@ -99,6 +100,8 @@ def _names(name: str, total: int) -> list[str]:
 
 def _free(folder: Path, names: list[str], wanted: int) -> list[IO[str]]:
     """Lock up to `wanted` of those that nobody holds."""
+    import fcntl
+
     held: list[IO[str]] = []
     for name in names:
         file = (folder / name).open("a")

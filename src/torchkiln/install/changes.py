@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from torchkiln import process, report
+from torchkiln.formats import torches
 from torchkiln.host import conda_prefix
 from torchkiln.install import own_torch
 from torchkiln.install.installers import Installer
 from torchkiln.install.own_torch import pinned_version
-from torchkiln.install.wanted import Wanted
+from torchkiln.install.repository import Checkout
+from torchkiln.install.wanted import Request, Wanted
 from torchkiln.model.artifact import version_order
 from torchkiln.packages.installed import Distribution
 
@@ -34,23 +37,36 @@ def of_packages(packages: Sequence[Wanted], present: Mapping[str, Distribution],
 
 
 def of_versions(
-    versions: Mapping[str, str], present: Mapping[str, Distribution], python: str
+    versions: Mapping[str, str],
+    present: Mapping[str, Distribution],
+    python: str,
+    *,
+    only_doubts: bool = False,
 ) -> Iterator[str]:
     """Yield each replacement, and each requirement that it breaks. An empty version is not known yet."""
-    for name, version in versions.items():
-        if name in present:
-            old = present[name].version
-            is_older = version and version_order(version.partition("+")[0]) < version_order(
-                old.partition("+")[0]
-            )
-            yield f"{'downgrade' if is_older else 'replace'} {name} {old}" + (
-                f" to {version}" if is_older else f" with {version}" if version else ""
-            )
-    for other in (one for one in present.values() if one.name not in versions):
-        for required in other.requirements(python) if any(name in present for name in versions) else ():
-            version = versions.get(canonicalize_name(required.name), "")
+    replaced = {name: version for name, version in versions.items() if name in present}
+    for name, version in replaced.items():
+        old = present[name].version
+        if version and version_order(version.partition("+")[0]) < version_order(old.partition("+")[0]):
+            yield f"downgrade {name} {old} to {version}"
+        elif not only_doubts:
+            yield f"replace {name} {old}" + (version and f" with {version}")
+    for other in (one for one in present.values() if replaced and one.name not in versions):
+        for required in other.requirements(python):
+            version = replaced.get(canonicalize_name(required.name), "")
             if version and not required.specifier.contains(version, prereleases=True):
                 yield f"leave a conflict: the installed {other.name} {other.version} requires {required}"
+
+
+def name_unlisted_companions(roots: Sequence[Path], request: Request, installer: Installer) -> None:
+    """A README often has torchvision installed along with torch, so that no file lists it."""
+    known = {*installer.distributions(), *(one.name for one in (*request.wanted, *request.from_conda))}
+    lacking = [name for name in torches.COMPANIONS if name not in known]
+    imported = {one.parts[0] for root in roots if lacking for one in Checkout(root).imports if not one.level}
+    if names := " ".join(name for name in lacking if name in imported):
+        report.warn(
+            f"the code imports {names}, which no file lists; to add it, run: torchkiln install {names}"
+        )
 
 
 def name_conda_entries(entries: Sequence[Wanted], installer: Installer) -> None:

@@ -50,6 +50,8 @@ def install(wish: Wish, request: Request, installer: Installer, roots: Sequence[
         planned = Plan(wish, request, installer, stack)
         outcome = Installation(planned, roots, say).run(planned.resolver.request.wanted)
     changes.name_conda_entries(request.from_conda, installer)
+    if wish.dependencies and not wish.dry_run:
+        changes.name_unlisted_companions(roots, request, installer)
     return outcome
 
 
@@ -126,7 +128,7 @@ class Installation:
         builds = [one for one in planned.builds if one not in self._announced]
         self._announced += builds
         steps = changes.of_packages(packages, present, python.python)
-        versions = {one.name: one.version for one in builds}
+        versions = {one.name: one.version for one in builds if not one.replaces}
         if is_first:
             steps += [f"keep {one.name} {one.version}, which is up to date" for _, one in planned.current]
             versions |= {one.wanted.name: one.artifact.version for one in planned.offers}
@@ -227,34 +229,39 @@ class Installation:
         if name in self._new:
             plan.refuse_namesake(build, self._new[name])
             return
-        planned.provided.setdefault(name, build)
         build.require_the_same_package(metadata)
-        found = planned.resolve(planned.requirements(metadata.requires, build.wanted.extras, name))
+        planned.provided.setdefault(name, build)
+        # A rebuild leaves the other packages alone, unless another CUDA needs other libraries.
+        stated = [
+            line for line in metadata.requires if not (build.replaces and line in build.replaces.requires)
+        ]
+        found = planned.resolve(planned.requirements(stated, build.wanted.extras, name))
         if failed := {*found.claimed, *found.failures} & planned.failures.keys():
             raise Failed(f"it is built, but requires {min(failed)}, which is not installed")
         if found.claimed & {one.name for one in planned.builds}:
             self._waiting.append((build, wheel))
             return
         self._announce(found.packages)
-        python, present = self._installer.python, self._installer.distributions()
-        for step in (
-            changes.of_versions({name: metadata.version}, present, python.python) if not build.version else ()
-        ):
-            if not step.startswith("replace"):
+        if not build.version:
+            present, python = self._installer.distributions(), self._installer.python.python
+            for step in changes.of_versions({name: metadata.version}, present, python, only_doubts=True):
                 report.warn(f"this will {step}")
         if wheel.artifact:
-            target = from_index.look_at(python, [wheel.artifact], "")
-            for objection in choose.judge([wheel.artifact], target, SpecifierSet(), build.choices.variant)[
-                0
-            ].objections:
-                report.warn(f"{name} will not run here: it {objection}")
-            self._outcome.chosen.append((wheel.artifact, choose.reasons(wheel.artifact, target)))
+            self._check_against_the_gpus(wheel.artifact, build)
         self._install_packages(found.packages)
         installed = self._installer.install_wheel(wheel.file)
         origin.record(installed, wheel.origin)
         self._new[name] = build
         self._place(build, installed)
         self._note(installed)
+
+    def _check_against_the_gpus(self, artifact: Artifact, build: LocalBuild) -> None:
+        """It is no error to build for another machine's GPU, as on a cluster's login node."""
+        target = from_index.look_at(self._installer.python, [artifact], "")
+        (verdict,) = choose.judge([artifact], target, SpecifierSet(), build.choices.variant)
+        if verdict.objections:
+            report.warn(f"{artifact.name} will not run on this machine: {'; '.join(verdict.objections)}")
+        self._outcome.chosen.append((artifact, choose.reasons(artifact, target)))
 
     def _place(self, build: LocalBuild, installed: Distribution) -> None:
         if build.folder and not build.origin.editable:

@@ -223,7 +223,13 @@ class LocalBuild:
         return Wheel(artifact.local_file, self._with_choices(digest), artifact)
 
     def require_the_same_package(self, built: Metadata) -> None:
-        """Refuse a rebuild that has come to another version, or has lost compiled modules."""
+        """Refuse another name than was asked for, and a rebuild with another version or fewer modules."""
+        name = self.wanted.name
+        if name and name != canonicalize_name(built.name) and not self.origin.recipe:
+            problem = f"{self.origin} gives the package {built.name}, and not {name}"
+            if self.wanted.by != "file":
+                raise Failed(problem, "name the folder of the right one, as in URL#subdirectory=FOLDER")
+            report.warn(problem)
         if not (old := self.replaces):
             return
         if built.version.partition("+")[0] != old.version.partition("+")[0]:

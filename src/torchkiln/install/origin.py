@@ -125,6 +125,8 @@ def load_recipe(origin: Origin) -> tuple[Recipe, Origin]:
             origin, source=source
         )
     recipe = load.find_recipes([str(path)])[0]
+    if "path" in source and recipe.source.path != path.resolve():
+        return load_recipe(replace(origin, source=_table(recipe.source), recipe=str(path)))
     if folder := source.get("subdirectory"):
         recipe = replace(recipe, source=replace(recipe.source, subdirectory=folder))
     return recipe, replace(origin, source=source)

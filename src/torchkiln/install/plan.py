@@ -29,6 +29,8 @@ from torchkiln.packages.installed import Distribution
 from torchkiln.recipes import load
 from torchkiln.store import failures
 
+_COMPILES = re.compile(r"ext.modules|(?i:cmake|meson)|scikit.build|tool\.torchkiln")
+
 
 @dataclass(frozen=True)
 class Wish:
@@ -174,6 +176,8 @@ class Plan:
             return self._take_source(one)
         if one.name in FAMILY:
             return False
+        for limit in (each for each in self.resolver.request.constraints if each.name == one.name):
+            one = replace(one, specifier=one.specifier & limit.specifier)
         is_lone, wish = self._is_lone and one.by == "command", self.wish
         if wish.index is not None and one.by != "package":
             root = catalogue.root_of(wish.index)
@@ -189,13 +193,9 @@ class Plan:
                 self.offers.append(offer)
                 self.provided[one.name] = None
                 return True
-        source = (
-            origin.of_name(one, from_pypi=wish.may_build)
-            if is_lone
-            else origin.of_recipe(one)
-            if one.by == "command"
-            else None
-        )
+        if one.by != "command":
+            return False
+        source = origin.of_name(one, from_pypi=wish.may_build) if is_lone else origin.of_recipe(one)
         if source:
             self.add(self.new_build(one, source))
         return bool(source)
@@ -207,9 +207,8 @@ class Plan:
         build = self.new_build(one, origin.of_url(one))
         files = build.project_files
         use = repository.use_of_torch(build.source.project, files)
-        is_named = one.by == "command" and (
-            build.recipe.name_is_stated or repository.has_compiled_code(files)
-        )
+        compiles = repository.has_compiled_code(files) or _COMPILES.search(build.source.script_text)
+        is_named = one.by == "command" and (compiles or build.recipe.name_is_stated)
         if not (use or is_named or repository.has_compiled_code(files, (".cu",))):
             self.resolver.projects.add(build.name)
             return False

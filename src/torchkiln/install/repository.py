@@ -32,7 +32,9 @@ _NOT_SOURCE = re.compile(
 )
 _MANY = 2000  # a folder with more entries and no Python file holds data
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu")
-_USES_TORCH = re.compile(r"cpp_extension|(?i:find_package)\(\s*Torch\b|torch\.utils\.ffi")
+_USES_TORCH = re.compile(
+    r"cpp_extension|(?i:find_package)\(\s*Torch\b|torch\.utils\.ffi|find_spec\(.torch.\)"
+)
 _IMPORTS_TORCH = re.compile(r"(?m)^(?:import (?:[\w.]+, *)*|from )torch\b")
 _IMPORT = re.compile(
     r"(?m)^[ \t]*(?:from +(\.*)([\w.]*) +import\b *(\([^)]*\)|(?:\\\n|[^\n#])*)|import +([^\n#]*))"

@@ -46,10 +46,10 @@ def landing_page(visit, kiln, tmp_path):
         (
             {"rev": "v1", "subdirectory": "a b/c"},
             ["Home-page: https://example.org", f"Project-URL: Source Code, {REPOSITORY}/"],
-            f'"git+{REPOSITORY}@v1#subdirectory=a%20b/c"',
+            f'"tiny @ git+{REPOSITORY}@v1#subdirectory=a%20b/c"',
             REPOSITORY,
         ),
-        ({}, [f"Home-page: {REPOSITORY}"], f'"git+{REPOSITORY}"', REPOSITORY),
+        ({}, [f"Home-page: {REPOSITORY}"], f'"tiny @ git+{REPOSITORY}"', REPOSITORY),
         ({}, [f"Project-URL: Source, {REPOSITORY}/tree/main/ops"], ".", f"from {REPOSITORY}/tree/main/ops"),
         ({}, ["Project-URL: Source, http://example.org/tiny.git"], ".", "from http://example.org/tiny.git"),
         ({}, ["Project-URL: Source, https://me:secret@example.org/tiny.git"], ".", "does not say where"),

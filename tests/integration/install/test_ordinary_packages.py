@@ -227,6 +227,14 @@ def test_condas_entries_are_named_and_not_installed(tmp_path, world):
     )
 
 
+def test_a_torchvision_that_only_the_code_asks_for_is_named(tmp_path, world):
+    user = user_with(tmp_path, world, with_pip=False)
+    root = write_files(
+        tmp_path / "paper", {"requirements.txt": "leaf", "a/b.py": "from torchvision import ops"}
+    )
+    assert "run: torchkiln install torchvision\n" in user.run(*command("install", root)).stderr
+
+
 def test_a_failure_that_is_not_torchs_gets_its_own_cause(tmp_path, world):
     user = user_with(tmp_path, world)
     tiny.add(tmp_path / "site", tiny.wheel(tmp_path, "cu128", "2.9.1"))

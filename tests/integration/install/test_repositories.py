@@ -186,6 +186,18 @@ def test_rebuild_repairs_what_pip_and_an_editable_install_left(tmp_path, python)
     assert (answer(python, "by_pip"), answer(python, "edited")) == ("1", "3")
 
 
+@pytest.mark.slow
+def test_a_url_that_gives_another_package_is_refused(tmp_path, python):
+    said = kiln(
+        python, "install", f"wanted @ {op(tmp_path / 'p', 'other').as_uri()}", "--no-test", status=1
+    ).stderr
+    assert "gives the package other, and not wanted" in said and "No module" in answer(python, "other")
+
+
+def test_a_project_with_its_sources_elsewhere_is_built_here(python):
+    assert "build diffadam" in kiln(python, "install", "./pkg", "--dry-run").stdout
+
+
 def test_a_wheelhouse_serves_only_the_same_inputs_and_only_whole_wheels(tmp_path):
     prelude = "open('answer.h', 'w').write('#define ANSWER ' + os.getenv('VALUE', '1'))"
     house = tmp_path / "house"

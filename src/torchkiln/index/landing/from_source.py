@@ -47,7 +47,7 @@ def _commands(artifact: Artifact) -> SourceBuild:
         where = f"You can build {name} yourself, from its source at {url}."
         revision = f"@{quote(artifact.source_rev)}" if artifact.source_rev else ""
         subdirectory = f"#subdirectory={quote(folder)}" if folder != "." else ""
-        source = f'"git+{url}{revision}{subdirectory}"'
+        source = f'"{name} @ git+{url}{revision}{subdirectory}"'
     else:
         lead = f"from {url}" if url else "from its authors (this index does not say where it is)"
         place = "that holds its setup.py or pyproject.toml" if folder == "." else f"that holds {folder}/"
