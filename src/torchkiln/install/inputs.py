@@ -27,7 +27,7 @@ def digest(
         f"{folder}/__init__.py" in source.files for name in linked for folder in Path(name).parents
     )
     is_named = any(Path(name).name in scripts for name in linked)
-    if is_in_a_package or is_named or (source.origin and _LOOKS_ABOVE.search(scripts)):
+    if is_in_a_package or is_named or (source.origin and _packs_from_above(source)):
         return ""
     shell, history, build, host = settings.environment(), source.history, recipe.build, options.provider
     imported = (one for one in installed if one.name.replace("-", "_") in scripts)
@@ -44,9 +44,20 @@ def digest(
         "options": [options.env, options.port, options.fast_compile, options.cuda_archs == UPSTREAM_ARCHS],
         "shell": {name: shell[name] for name in workspace.steering_variables(source, shell)},
         "torch": [cell.id, cell.torch.version, cell.torch.cxx11_abi, cell.torch.glibc],
-        "compilers": [__version__, str(options.cuda_home), isinstance(host, Host) and host.compiler.version],
+        "compilers": [
+            __version__,
+            str(options.cuda_home),
+            isinstance(host, Host) and [host.compiler.version, host.interpreter.glibc, str(host.cuda_home)],
+        ],
         "extensions": {
             one.name: [one.version, known.inputs] for one in imported if (known := origin.own(one))
         },
     }
     return hashing.value_sha256(parts)[:32]
+
+
+def _packs_from_above(source: StagedSource) -> bool:
+    """What the compilers read there is seen, but not what a script at the project's top copies."""
+    files = (source.root / name for name in source.scripts)
+    own = (file for file in files if file.parent == source.project and file.is_file())
+    return any(_LOOKS_ABOVE.search(file.read_text(errors="replace")) for file in own)

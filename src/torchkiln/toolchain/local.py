@@ -154,7 +154,7 @@ def _why_not_fetched(
 def _with_host(torch: TorchBuild, interpreter: Interpreter, options: _Options, lead: str) -> _Options:
     host = own.examine(torch, interpreter, options.cuda_home)
     toolkit = f" and the toolkit in {host.cuda_home}" if host.cuda_home else ""
-    report.info(f"{lead}this machine's own compilers are used: {host.compiler.path}{toolkit}")
+    report.info_once(f"{lead}this machine's own compilers are used: {host.compiler.path}{toolkit}")
     return replace(options, provider=host, cuda_home=host.cuda_home)
 
 

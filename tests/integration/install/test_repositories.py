@@ -90,6 +90,14 @@ def test_what_is_kept_is_built_again_when_its_source_or_its_switch_changes(tmp_p
     assert "10" not in json.loads((info(python, "ops") / "torchkiln-origin.json").read_text())["env"].values()
 
 
+def test_a_build_that_reads_a_header_outside_its_folder_is_never_kept(tmp_path, python):
+    op(tmp_path / "paper/ops", "ops", files={"answer.h": '#include "../shared.h"\n'})
+    for number in ("1", "2"):
+        root = write_files(tmp_path / "paper", {"shared.h": f"#define ANSWER {number}\n"})
+        kiln(python, "install", root, "--no-test")
+        assert answer(python, "ops") == number
+
+
 def test_an_empty_submodule_that_is_listed_and_a_namesake_are_named(tmp_path, python):
     root = write_files(
         tmp_path / "paper", {".gitmodules": "[submodule]\npath = knn", "requirements.txt": "./knn"}
