@@ -162,6 +162,7 @@ LATE_MACROS = {
     ),
     "taken back": ("g++ -DNDEBUG", "#include <vector>\n#undef NDEBUG\n" + DEBUG_ONLY, 43),
     "after the header": ("g++", DEBUG_ONLY + "\n#define NDEBUG\n#include <assert.h>", 43),
+    "to no effect": ("g++ -DNDEBUG", "#include <cassert>\n#define NDEBUG\n" + DEBUG_ONLY, 42),
     "for the port alone": ("g++", '#include "own.h"\nint f() { assert(0); return ANSWER; }', 42),
 }
 

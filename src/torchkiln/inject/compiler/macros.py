@@ -26,7 +26,7 @@ _COMMENT = re.compile(r'"(?:\\.|[^"\\\n])*"|//.*|/\*[\s\S]*?\*/')
 _CONDITION = re.compile(r"(?m)^[ \t]*#[ \t]*(?:el)?if.*")
 _OURS = re.compile(r".*/macros-[0-9a-f]{16}\.h")
 
-_Macros = Dict[str, str]  # the project's last #define or #undef of each name
+_Macros = Dict[str, str]  # the last #define or #undef of each name that the project has changed
 
 
 class Unsound(Exception):
@@ -127,6 +127,7 @@ def _read(config: Config, text: str) -> _Pass:
     included: list[tuple[str, _Macros]] = []
     places: dict[str, str] = {}
     macros: _Macros = {}
+    theirs: _Macros = {}  # as the command line and others' headers have set them
     after_includes, is_past_includes = macros, False
     open_files = [("", True)]  # each with whether it is the project's, as are all that led to it
     line, end = 0, 0
@@ -135,10 +136,15 @@ def _read(config: Config, text: str) -> _Pass:
         line += code.count("\n")
         is_past_includes = is_past_includes or (is_own and bool(code.strip()))
         if found["name"]:
-            if is_own and not file.startswith("<"):
-                macros = {**macros, found["name"]: found[0]}
-                places.setdefault(found["name"], f"{file}:{line}")
-                after_includes = after_includes if is_past_includes else macros
+            name = found["name"]
+            if not is_own or file.startswith("<"):
+                theirs[name] = found[0]
+                continue
+            macros = {other: directive for other, directive in macros.items() if other != name}
+            if _meaning(found[0]) != _meaning(theirs.get(name, "#undef")):
+                macros[name] = found[0]
+                places.setdefault(name, f"{file}:{line}")
+            after_includes = after_includes if is_past_includes else macros
             continue
         file, flags, line = unquoted(found["file"]), found["flags"].split(), int(found["line"]) - 1
         if "1" not in flags:
@@ -154,6 +160,12 @@ def _read(config: Config, text: str) -> _Pass:
         elif _is_port(config, open_files[1][0]):
             forced.setdefault(os.path.realpath(file), macros)
     return _Pass(forced, included, after_includes, places)
+
+
+def _meaning(directive: str) -> list[str]:
+    """Return what a directive leaves a macro as. -DNAME gives 1, and means the same as a bare #define."""
+    words = directive.split()
+    return [] if words[0] == "#undef" else [words[1], *(words[2:] or ["1"])]
 
 
 def _is_port(config: Config, file: str) -> bool:

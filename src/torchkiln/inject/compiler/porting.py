@@ -63,7 +63,7 @@ class Ported(NamedTuple):
 
 
 def errors_in(config: Config, said: str) -> list[Error]:
-    project, toolchain = Folders([config.project.source]), Folders(config.toolchain)
+    project, toolchain = Folders([config.project.source]), Folders([*config.toolchain, *config.torch_headers])
     return messages.errors(said, lambda file: project.hold(file) or not toolchain.hold(file))
 
 
