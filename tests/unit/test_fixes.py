@@ -46,7 +46,7 @@ COMMAND = re.compile(rf"torchkiln ({'|'.join(dispatch._COMMANDS)})\b((?: (?!&&)[
 OTHERS_COMMAND = re.compile(r"\b(auditwheel|conda|git|patchelf|pip|uv) [^`;]*")
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 RECIPE_KEY = re.compile(
-    r"\[(tool\.torchkiln\.)?(audit|build|matrix|publish|source|test)[\w.]*\]"
+    r"\[(tool\.torchkiln\.)?(audit|build|matrix|publish|source|test)[\w.]*\](?!\n)"  # not a file's own text
     r"|\b(audit|build|source|test)\.[a-z-]{4,}|conda-requires|sibling-torch"
 )
 # Stands for each value that an f-string fills in. Every option takes it.
