@@ -73,12 +73,8 @@ def _has_loose_files(job: Job, config: Config, outside: list[str]) -> bool:
     own, provider = job.cell.torch.environment, job.options.provider
     if not (outside and own):
         return bool(outside)
-    torch = own.site_packages[0] / "torch"
-    known = [
-        *own.site_packages,
-        *torch_install.library_folders(torch),
-        (torch / "include/c10").resolve().parent,
-    ]
+    libraries = torch_install.library_folders(own.site_packages[0] / "torch")
+    known = [*own.site_packages, *libraries, *(folder.with_name("include") for folder in libraries)]
     if isinstance(provider, Host):
         known += [*compilers.include_folders(Path(config.programs["g++"])), provider.interpreter.include]
     return not all(map(Folders(map(str, known)).hold, outside))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import sys
@@ -47,6 +48,19 @@ def _use_toolchain(config: Config, cpp_extension: Any) -> None:
             return []
 
     cpp_extension._get_cuda_arch_flags = known_arch_flags
+    cpp_extension.include_paths = _with_cuda_headers(cpp_extension.include_paths, cpp_extension.CUDA_HOME)
+
+
+def _with_cuda_headers(include_paths: Callable[..., list[str]], home: str | None) -> Callable[..., list[str]]:
+    """conda-forge's pytorch, as of 2.10, looks for CUDA's headers only in its own environment."""
+
+    @functools.wraps(include_paths)
+    def paths(*arguments: object, **options: object) -> list[str]:
+        found, headers = include_paths(*arguments, **options), f"{home}/include"
+        device = arguments[0] if arguments else options.get("device_type", options.get("cuda"))
+        return [*found, headers] if home and device in (True, "cuda") and headers not in found else found
+
+    return paths
 
 
 def _import_with_packaging(cpp_extension: Any, execute: Callable[[], None]) -> None:
