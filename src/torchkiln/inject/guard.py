@@ -21,7 +21,7 @@ def _torchkiln_guard(package: str, built: dict) -> None:  # type: ignore[type-ar
         if lacking:
             raise ImportError(
                 f"{built['title']} was built for {built['cpu_baseline']}, and this CPU lacks "
-                f"{', '.join(lacking)}.\nfix: build it for this CPU, with a lower build.cpu-baseline",
+                f"{', '.join(lacking)}.\nfix: {built['cpu_fix']}",
                 name=package,
             )
 

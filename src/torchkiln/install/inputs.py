@@ -26,7 +26,7 @@ def digest(
     is_in_a_package = any(
         f"{folder}/__init__.py" in source.files for name in linked for folder in Path(name).parents
     )
-    is_named = any(Path(name).name in scripts for name in linked)
+    is_named = any(re.search(rf"(?<!\w){re.escape(Path(name).name)}(?!\w)", scripts) for name in linked)
     if is_in_a_package or is_named or (source.origin and _packs_from_above(source)):
         return ""
     shell, history, build, host = settings.environment(), source.history, recipe.build, options.provider

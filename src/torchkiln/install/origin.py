@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
-from urllib.parse import urldefrag
 
 from packaging.requirements import Requirement
 
@@ -59,7 +58,7 @@ class Origin:
 
 def of_url(one: Wanted) -> Origin:
     """Read a path, an archive's URL, or git+URL[@REV][#subdirectory=FOLDER]."""
-    url, folder = urldefrag(one.url).url, wanted.fragment_of(one.url, "subdirectory")
+    url, folder = one.url.partition("#")[0], wanted.fragment_of(one.url, "subdirectory")
     if one.path:
         source = {"path": str(one.path)}
     elif not url.startswith("git+"):

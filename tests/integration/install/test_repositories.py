@@ -138,17 +138,23 @@ def test_rebuild_repairs_from_the_same_code_and_guesses_no_origin(tmp_path, pyth
     switch = "open('answer.h', 'w').write('#define ANSWER ' + os.environ['VALUE'])"
     folder, commit = (
         op(tmp_path / "folder", "folder", prelude=switch),
-        op(tmp_path / "remote", "remote", answer=2),
+        op(tmp_path / "remote/ops", "remote", answer=2).parent,
     )
     first = commit_all(commit)
     variables = ("--env", "VALUE=17", "--env", "API_TOKEN=sesame")
-    kiln(python, "install", folder, f"remote @ git+{commit.as_uri()}", *variables, "--no-test")
+    kiln(
+        python, "install", folder, f"remote @ git+{commit.as_uri()}#subdirectory=ops", *variables, "--no-test"
+    )
     origin = json.loads((info(python, "remote") / "direct_url.json").read_text())
-    assert origin == {"url": commit.as_uri(), "vcs_info": {"vcs": "git", "commit_id": first}}
+    assert origin == {
+        "url": commit.as_uri(),
+        "vcs_info": {"vcs": "git", "commit_id": first},
+        "subdirectory": "ops",
+    }
     assert "sesame" not in "".join(file.read_text() for file in info(python, "folder").glob("*.json"))
     assert "every extension fits" in kiln(python, "rebuild").stdout
 
-    commit_all(write_files(commit, {"answer.h": "#define ANSWER 3\n"}))
+    commit_all(write_files(commit, {"ops/answer.h": "#define ANSWER 3\n"}))
     shutil.copytree(
         info(python, "remote"), orphan := info(python, "remote").with_name("orphan-2.5.dist-info")
     )

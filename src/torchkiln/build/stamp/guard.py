@@ -45,6 +45,7 @@ def add(
     texts = formats.of(record.cell.format).guard_texts(record, redact(index_url or "<index>").rstrip("/"))
     built = {
         **texts,
+        "cpu_fix": "build it for this CPU, with a lower build.cpu-baseline",
         "abi_fix": f"take both from pip or both from conda, for one variant: {texts['torch_fix']}",
         "torch": record.cell.label.series,
         "or_later": record.cell.stable_abi,
@@ -55,6 +56,7 @@ def add(
     }
     if is_local:
         built["fix"] = built["abi_fix"] = "torchkiln rebuild"
+        built["cpu_fix"] = "take the flags for newer CPUs out of its build script, and install it again"
     guard = _call(_torchkiln_guard, built)
     modules = _entry_points(site_packages, libraries)
     for module in modules:
