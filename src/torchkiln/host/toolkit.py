@@ -11,6 +11,7 @@ from pathlib import Path
 from torchkiln import process, settings
 from torchkiln.errors import KilnError
 from torchkiln.host.torch_install import InstalledTorch
+from torchkiln.model import platforms
 
 DEFAULT_HOME = "/usr/local/cuda"
 _HEADER_FOLDERS = ("include", "targets/x86_64-linux/include", "targets/sbsa-linux/include")
@@ -106,6 +107,9 @@ def _ignores_toolkits(torch: InstalledTorch) -> bool:
 
 
 def _output(*command: str | Path) -> str:
+    """Nothing is compiled on other systems, so no compiler is started there."""
+    if not platforms.is_linux():
+        return ""
     try:
         return process.run(command, timeout=30, check=False).output
     except KilnError:

@@ -269,3 +269,13 @@ def test_the_fix_for_an_executable_stack_works(binaries, env):
     program, *arguments = shlex.split(finding.fix.partition("&& ")[2].rpartition(" (")[0])
     subprocess.run([Path(sys.executable).with_name(program), *arguments], check=True)
     assert "executable-stack" not in codes("2.41")
+
+
+def test_no_compiler_is_started_on_another_system(tmp_path, monkeypatch):
+    """Under Wine, starting Linux's nvcc prints a traceback."""
+    (tmp_path / "bin").mkdir()
+    (program := tmp_path / "bin/nvcc").write_text(f"#!/bin/sh\ntouch {tmp_path}/started\n")
+    program.chmod(0o755)
+    monkeypatch.setattr(toolkit.platforms, "is_linux", lambda: False)
+    assert toolkit.nvcc(toolkit.CudaHome(str(tmp_path), "PATH")) is toolkit.compiler([str(program)]) is None
+    assert not (tmp_path / "started").exists()
