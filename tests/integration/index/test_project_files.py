@@ -98,6 +98,33 @@ def test_requirements_txt_brings_the_variant_and_replaces_another(world, save, t
         assert installed(user) == wanted(torch), done.stderr
 
 
+@pytest.mark.parametrize("variant", ["cpu", "cu128"])
+def test_an_earlier_patch_gets_its_own_torchvision_and_torchaudio(visit, tmp_path, variant):
+    """PyPI serves torch 2.9 for cu128."""
+    needs = ["Requires-Dist: torchvision", "Requires-Dist: torchaudio"]
+    tiny.add_tested(tmp_path / "dist", tiny.wheel(tmp_path, variant, "2.9.1", headers=needs))
+    publish_companions(tmp_path / "pypi", tmp_path / "whl")
+    for version in ("2.9.0", "2.9.1"):
+        plain_index(
+            tmp_path / "pypi", tiny.torch_wheel(tmp_path, f"{version}+cu128", label_in_metadata=False)
+        )
+        link(tiny.torch_wheel(tmp_path / "whl/cpu", f"{version}+cpu"))
+    with like_pytorchs(tmp_path) as server:
+        page, file = visit(f"{server.url}/dist/"), tmp_path / "requirements.txt"
+        paste(page, f"2.9.0+{variant}")
+        command, _, get_torch = page.locator("#answer pre").all_text_contents()
+        file.write_text(pick(page, "requirements.txt")[0].replace(settings.PYTORCH_INDEX, server.index))
+        for number, lines in enumerate([[f"pip install -r {file}"], [get_torch, command]]):
+            user = User(tmp_path / str(number), f"{server.url}/pypi")
+            done = [user.type("uv", line.replace(settings.PYTORCH_INDEX, server.index)) for line in lines]
+            found = [user.has(f"{name}.__version__") for name in ("torch", "torchvision", "torchaudio")]
+            assert found == [f"{one}+{variant}" for one in ("2.9.0", "0.24.0", "2.9.0")], done
+        if variant == "cpu":
+            user = User(tmp_path / "cut off", f"{server.url}/pypi", "2.9.0+cpu")
+            user.type("pip", command.replace(settings.PYTORCH_INDEX, f"{server.index}/forbidden"))
+            assert user.has("torchvision.__version__") is None
+
+
 @pytest.mark.parametrize(
     ("torch", "package", "place"),
     [

@@ -120,6 +120,9 @@ function filled(text, offer, wanted) {
   if (offer.torch === data.later) text = text.replaceAll(data.later, releaseOf(wanted.torch));
   // A pin keeps the patch release that the user has.
   if (wanted.torch !== offer.torch && wanted.torch !== releaseOf(wanted.torch)) text = text.replace(/^(torch===?)[\d.]+/m, `$1${wanted.torch}`);
+  const pins = offer.patches?.[wanted.torch];
+  if (pins) text = text.replace(`"torch==${offer.torch}.*"`, `"torch==${wanted.torch}"`)
+    .replace(/(?<=^|")(torchvision|torchaudio)[=>]=[^"\s]+/gm, (old, name) => (pins[name] ? name + pins[name] : old));
   if (wanted.with === "uv") text = text.replace(/^pip /, "uv pip ");
   return text.replaceAll(`http://${data.site}`, treeUrl)
     .replace(new RegExp(String.raw`(\s--trusted-host )${data.site}`), pipIgnoresHost && wanted.with !== "uv" ? `$1${location.host}` : "");
