@@ -75,6 +75,14 @@ FILTERS = {
     "a10": "cu116 conda imported",
     "A100": "",
     "RTX 5090 3.12": "failed",
+    "NVIDIA GeForce RTX 2080 with Max-Q Design": "cu102 cu116 conda imported",
+    "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition 3.12": "failed",
+    "NVIDIA GH200 144G HBM3e": "conda imported failed",
+    "NVIDIA H100 80GB HBM3 MIG 1g.10gb": "conda imported failed",
+    "4090": "cu116 conda imported",
+    "RTX-3090 Ti": "cu116 conda imported",
+    "12.0 3.12": "failed",
+    "sm_90a": "conda imported failed",
     "sm_70 1.12": "cu102 cu116",
     "tiny_ops": "imported",
     "tiny 3.8": "cu102 cu116",
@@ -116,7 +124,8 @@ def test_a_gpu_is_known_by_its_arch_or_is_called_unknown(site, visit):
     for name, arch in {**named, "Quadro RTX 5000": "7.5", "RTX 5000 Ada Generation": "8.9"}.items():
         page.fill("#filter", name)
         assert page.inner_text("#matches").endswith(f"{name.upper()} (arch {arch})")
-    for name in ("RTX 5000", "RTX 9090", "Titan X", "NVIDIA Rubin", "A77 cu116", "MI300X"):
+    unknown = ["RTX 5000", "RTX 9090", "Titan X", "NVIDIA Rubin", "A77 cu116", "MI300X"]
+    for name in (*unknown, "Apple M4", "Ampere", "AMD Radeon RX 7900 XTX", "GRID A100D-40C"):
         page.fill("#filter", name)
         assert page.inner_text("#matches").startswith("Unknown GPU"), name
 
@@ -171,3 +180,9 @@ def test_thousands_of_files_stay_usable(site, visit, tmp_path):
     page.fill("#filter", "cu102")
     page.get_by_text("Show the other 800").click()
     assert page.locator("tr.shown").count() == 1000
+
+
+def test_both_pages_name_the_driver_that_unpacks_zstd(tmp_path):
+    tiny.add(tmp_path / "dist", tiny.wheel(tmp_path, "cu128", "2.10.0", archs=("8.0",), driver_cuda="12.4"))
+    for page in landing.render(tree.artifacts(tmp_path / "dist")).values():
+        assert b"driver 550.54 or later" in page and b"525.60" not in page

@@ -33,10 +33,10 @@ const SPELLINGS = [
   [/^(?:cuda|gpu)$/, () => [["CUDA", (file) => file.variant.startsWith("cu")]]],
   [/^(?:python|py|cp)3\.?(\d+t?)$/, (minor) => [TERMS.python(`3.${minor}`)]],
   [/^(?:py)?torch(\d+\.\d+(?:\.\d+)?)$/, (torch) => [TERMS.torch(torch)]],
-  [/^(?:sm|compute)_?(\d+)(\d)$/, (major, minor) => [TERMS.arch(`${major}.${minor}`)]],
+  [/^(?:sm|compute)_?(\d+)(\d)[af]?$/, (major, minor) => [TERMS.arch(`${major}.${minor}`)]],
   [/^(tested|untested|failed)$/, (state) => [TERMS.state(state)]],
-  [/^(?:nvidia|tesla|geforce|quadro|titan|jetson|[rg]tx\w*|(?:g?[abhklmptv]|mx|mi)\d+[a-z]?)$/, () => [UNKNOWN_GPU]],
-  [/^(1\d)\.(\d)$/, (major, minor) => [firstThatMatches([TERMS.variant(`cu${major}${minor}`), TERMS.version(`${major}.${minor}`)])]],
+  [/^(?:nvidia|tesla|geforce|quadro|titan|jetson|grid|amd|radeon|pascal|volta|turing|ampere|ada|hopper|blackwell|[rg]tx\w*|(?:g?[abhklmptv]|mx|mi)\d+[a-z]?)$/, () => [UNKNOWN_GPU]],
+  [/^(1\d)\.(\d)$/, (major, minor) => [firstThatMatches([TERMS.variant(`cu${major}${minor}`), TERMS.arch(`${major}.${minor}`), TERMS.version(`${major}.${minor}`)])]],
   [/^(3\.\d+)$/, (number) => [firstThatMatches([TERMS.python(number), TERMS.version(number)])]],
   [/^([5-9]\.\d)$/, (number) => [firstThatMatches([TERMS.arch(number), TERMS.version(number)])]],
   [/^(\d+\.\d+)$/, (number) => [firstThatMatches([TERMS.torch(number), TERMS.version(number)])]],
@@ -44,14 +44,15 @@ const SPELLINGS = [
   [new RegExp(String.raw`^(?:torch)?(\d[\w.]*)\+(${VARIANT})$`), (torch, variant) => [TERMS.torch(torch), TERMS.variant(variant)]],
 ];
 
-function termsOf(word) {
+function termsOf(word, isBesideGpu) {
   const name = word.replaceAll("_", "-");
   if (isName(name)) return [TERMS.name(name)];
   for (const [spelling, meaning] of SPELLINGS) {
     const match = word.match(spelling);
     if (match) return meaning(...match.slice(1));
   }
-  return [firstThatMatches([TERMS.text(word), TERMS.text(word.replaceAll("-", "_"))])];
+  // A strange word may be part of that GPU's name, as in Apple M4.
+  return [firstThatMatches([...(isBesideGpu ? [UNKNOWN_GPU] : []), TERMS.text(word), TERMS.text(word.replaceAll("-", "_"))])];
 }
 
 function addLink(file) {
@@ -62,12 +63,12 @@ function addLink(file) {
 
 function read(typed) {
   let text = typed.normalize("NFKC").toLowerCase().replace(/[\s'",]+/g, " ")
-    .replace(/\b((?:py)?torch|python|cuda)[ =]+(?=\d)/g, "$1").replace(/\bnot tested\b/g, "untested");
+    .replace(/\b((?:py)?torch|python|cuda)[ =]+(?=\d)/g, "$1").replace(/\bnot tested\b/g, "untested").replace(/\b([rg]tx)-/g, "$1 ");
   const gpus = [];
   for (const [arch, pattern] of Object.entries(GPUS)) {
     text = text.replace(new RegExp(pattern, "g"), (name) => (isName(name) ? name : (gpus.push(TERMS.gpu(name, arch)), "")));
   }
-  return [...text.split(" ").filter(Boolean).flatMap(termsOf), ...gpus];
+  return [...text.split(" ").filter(Boolean).flatMap((word) => termsOf(word, gpus.length)), ...gpus];
 }
 
 function apply() {
