@@ -49,7 +49,8 @@ def install(
 ) -> list[str]:
     """Install the first of the candidates that can be had, and return the plan's lines."""
     python = installer.python
-    if any((python.prefix / name).exists() for name in ("pipx_metadata.json", "uv-receipt.toml")):
+    is_a_tools = any((python.prefix / name).exists() for name in ("pipx_metadata.json", "uv-receipt.toml"))
+    if is_a_tools or python.prefix.parent.name.startswith("archive-v"):  # the latter is uvx's
         raise Unavailable(
             f"{python.prefix} is torchkiln's own environment, and has no torch",
             "activate the project's environment, or name it with --interpreter",

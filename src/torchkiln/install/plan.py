@@ -27,6 +27,7 @@ from torchkiln.model.codec import read_json
 from torchkiln.model.records import BuildRecord
 from torchkiln.packages.installed import Distribution
 from torchkiln.recipes import load
+from torchkiln.recipes.parse import NAME
 from torchkiln.store import failures
 
 _COMPILES = re.compile(r"ext.modules|(?i:cmake|meson)|scikit.build|tool\.torchkiln")
@@ -87,7 +88,8 @@ class Plan:
             if name in present and present[name].is_torch_extension(names.is_torch)
         ]
         examined = extensions.check(self.machine(), compiled) if compiled and self.own else ()
-        return {requirements.name_of(one.name) for one in examined if not one.ok}
+        broken = {requirements.name_of(one.name) for one in examined if not one.ok}
+        return broken | {name for name in compiled if _predates_torch(present[name], present.get("torch"))}
 
     @contextmanager
     def attempting(self, subject: str) -> Iterator[None]:
@@ -110,7 +112,9 @@ class Plan:
                     taken.add(one.name)
                 else:
                     ordinary.append(one)
-        found = self.resolver.resolve(ordinary, {*self.provided, *self.failures}, self._claim)
+        # A failure may be noted under a path.
+        excluded = {*self.provided, *filter(NAME.fullmatch, self.failures)}
+        found = self.resolver.resolve(ordinary, excluded, self._claim)
         if mistaken := [one.name for one in ordinary if one.by == "command" and one.name in found.failures]:
             raise found.failures[mistaken[0]]
         found.left = ordinary
@@ -298,6 +302,14 @@ def name_empty_submodules(folder: Path) -> None:
 def recorded_archs(installed: Distribution) -> tuple[str, ...]:
     file = installed.info / BuildRecord.FILE
     return read_json(BuildRecord, file).archs if file.is_file() else ()
+
+
+def _predates_torch(installed: Distribution, torch: Distribution | None) -> bool:
+    """Another's build has no label, and may load beside a later torch whose classes have changed."""
+    if not torch or (installed.info / BuildRecord.FILE).exists() or not origin.recorded(installed):
+        return False
+    files = [installed.info.parent / name for name, elf in installed.libraries() if "libc10.so" in elf.needed]
+    return any(file.stat().st_mtime < torch.info.stat().st_mtime for file in files)
 
 
 def _has_archs(installed: Distribution, asked: Sequence[str]) -> bool:

@@ -23,6 +23,10 @@ from paper import _C, version
 print(fused.answer(), answer(), _C.answer(), version.V)
 """
 WRITES_VERSION = "open('paper/version.py', 'w').write('V = 4')"
+LINKS_TORCH = """
+from torch.utils.cpp_extension import CppExtension as Extension
+os.environ["LDFLAGS"] = "-Wl,--no-as-needed"
+"""
 JIT = "from torch.utils.cpp_extension import load\ndef more(): return load('more', ['csrc/more.cu'])\n"
 
 
@@ -100,13 +104,13 @@ def test_a_build_that_reads_a_header_outside_its_folder_is_never_kept(tmp_path, 
 
 def test_an_empty_submodule_that_is_listed_and_a_namesake_are_named(tmp_path, python):
     root = write_files(
-        tmp_path / "paper", {".gitmodules": "[submodule]\npath = knn", "requirements.txt": "./knn"}
+        tmp_path / "paper", {".gitmodules": "[submodule]\npath = knn", "requirements.txt": "./knn\npip"}
     )
     (root / "knn").mkdir()
     op(root / "one", "ops", answer=1), op(root / "two", "ops", answer=2)
     said = kiln(python, "install", root, "--dry-run", status=2).stderr
     assert "knn (requirements.txt:1) is an empty git submodule\nfix:   git submodule update" in said
-    assert "are both named ops" in said
+    assert "are both named ops" in said and said.count("error: ") == 2
 
 
 def test_extensions_are_built_wherever_they_turn_up_in_the_order_of_their_needs(tmp_path, python):
@@ -174,7 +178,7 @@ def test_rebuild_repairs_from_the_same_code_and_guesses_no_origin(tmp_path, pyth
 
 @pytest.mark.slow
 def test_rebuild_repairs_what_pip_and_an_editable_install_left(tmp_path, python):
-    by_pip = op(tmp_path / "by_pip", "by-pip", answer=1, install_requires=["torch==2.11.*"])
+    by_pip = op(tmp_path / "by_pip", "by-pip", answer=1, prelude=LINKS_TORCH)
     pip = [python, "-m", "pip", "install", "-q", "--no-deps"]
     subprocess.run([*pip, "setuptools", "--ignore-installed", "--target", tmp_path / "tools"], check=True)
     built = torchkiln(
@@ -189,7 +193,8 @@ def test_rebuild_repairs_what_pip_and_an_editable_install_left(tmp_path, python)
         by_pip,
         PYTHONPATH=tmp_path / "tools",
     )
-    assert answer(python, "by_pip") == "1", built.stderr
+    assert says(python, "import torch, by_pip") == "", built.stderr
+    assert "every extension fits" in kiln(python, "rebuild").stdout
     kiln(python, "install", "-e", edited := op(tmp_path / "edited", "edited", answer=2))
     assert says(python, "import edited; print(edited.__file__)").startswith(str(edited))
     upgrade_torch(python)
@@ -299,7 +304,10 @@ def test_a_uv_project_keeps_its_extension_through_uv_sync(tmp_path, kind):
         tmp_path / "wheels", "torch", "2.11.0", {"real.pth": str(real)}, ["Requires-Dist: setuptools"]
     )
     project = tmp_path / "paper"
-    commit_all(op(project / "ops", "ops", prelude="import torch.utils.cpp_extension"))
+    # It stands for torch's headers, whose change setuptools does not notice.
+    write_files(tmp_path, {"outside.h": "#define ANSWER 1\n"})
+    header = {"answer.h": f'#include "{tmp_path}/outside.h"\n'}
+    commit_all(op(project / "ops", "ops", prelude="import torch.utils.cpp_extension", files=header))
     source = '{ path = "ops" }' if kind == "path" else f'{{ git = "{(project / "ops").as_uri()}" }}'
     lines = [
         '[project]\nname = "paper"\nversion = "1"',
@@ -315,13 +323,12 @@ def test_a_uv_project_keeps_its_extension_through_uv_sync(tmp_path, kind):
         plain = {name: value for name, value in (os.environ | variables).items() if value}
         done = subprocess.run([tools.uv(), "sync"], cwd=project, env=plain, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-        return answer(python, "ops"), next(python.parents[1].glob("lib/*/*/ops*.so")).stat().st_mtime_ns
+        return answer(python, "ops")
 
     torchkiln("install", ".", "--variant", "cpu", cwd=project, **variables)
-    built = next(python.parents[1].glob("lib/*/*/ops*.so")).stat().st_mtime_ns
-    assert sync() == ("42", built)
+    write_files(tmp_path, {"outside.h": "#define ANSWER 2\n"})
+    assert sync() == "1"
     torchkiln("rebuild", "ops", "--variant", "cpu", cwd=project, **variables)
-    rebuilt = next(python.parents[1].glob("lib/*/*/ops*.so")).stat().st_mtime_ns
-    assert rebuilt != built and sync()[0] == "42"
+    assert sync() == "2"
     shutil.rmtree(tmp_path / "uv")
-    assert sync()[0] == "42"
+    assert sync() == "2"
