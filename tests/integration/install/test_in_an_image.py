@@ -18,7 +18,7 @@ from torchkiln.toolchain import layers
 DOCKERFILE = """
 FROM {image}
 COPY . /
-ENV HOME=/home/user PATH=/usr/bin:{scripts} PYTHONDONTWRITEBYTECODE=1
+ENV HOME=/home/user PATH=/usr/bin:{scripts} PYTHONDONTWRITEBYTECODE=1 {network}
 RUN PYTHONPATH={path} {python} -m torchkiln install /paper --interpreter /env --variant cpu --no-cache
 RUN /env/bin/python -c 'import ops; print("answer", ops.answer())'
 RUN echo "left $(find /home /tmp -type f 2>/dev/null | wc -l) files"
@@ -32,13 +32,13 @@ def test_an_image_gets_the_extension_and_no_cache(tmp_path, image):
     environment(tmp_path / "context/env")
     text = DOCKERFILE.format(
         image=IMAGE,
+        network=" ".join(f'{name}="{value}"' for name, value in settings.network_environment().items()),
         scripts=sysconfig.get_path("scripts"),
         path=f"{REPOSITORY}/src:{sysconfig.get_path('platlib')}",
         python=layers.python(PYTHON).executable,
     )
-    borrowed = {settings.cache_dir(), REPOSITORY, Path(sys.prefix), Path("/etc/ssl/certs")}
+    borrowed = {settings.cache_dir(), REPOSITORY, Path(sys.prefix), Path("/etc/ssl/certs").resolve()}
     options = [f"--volume={folder}:{folder}:ro" for folder in borrowed]
-    options += [f"--env={name}={value}" for name, value in settings.network_environment().items()]
     build = [image.engine, "build", "--network=host", "--layers=false", "--tag=torchkiln-paper", *options]
     try:
         folder = write_files(tmp_path / "context", {"Dockerfile": text})
