@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -130,17 +131,21 @@ def offline_block() -> Iterator[None]:
 
 
 @contextmanager
-def throwaway_caches() -> Iterator[None]:
-    """Give torchkiln, pip and uv caches that are deleted when the block ends."""
-    before = dict(os.environ)
-    with tempfile.TemporaryDirectory(prefix="torchkiln-", ignore_cleanup_errors=True) as folder:
-        places = {"TORCHKILN_CACHE": "cache", "UV_CACHE_DIR": "cache/uv", "PIP_CACHE_DIR": "pip"}
-        os.environ.update({name: f"{folder}/{place}" for name, place in places.items()})
-        try:
-            yield
-        finally:
-            os.environ.clear()
-            os.environ.update(before)
+def throwaway_caches() -> Iterator[Path]:
+    """Give torchkiln, pip and uv caches that are deleted when the block ends. Yield the folder of logs.
+
+    That folder stays if it is still there by then.
+    """
+    before, folder = dict(os.environ), Path(tempfile.mkdtemp(prefix="torchkiln-"))
+    os.environ.update(TORCHKILN_CACHE=str(folder), UV_CACHE_DIR=f"{folder}/uv", PIP_CACHE_DIR=f"{folder}/pip")
+    try:
+        yield folder / "logs"
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+        is_kept = (folder / "logs").exists()
+        for gone in [one for one in folder.iterdir() if one.name != "logs"] if is_kept else [folder]:
+            shutil.rmtree(gone, ignore_errors=True)
 
 
 def require_online(what: str) -> None:

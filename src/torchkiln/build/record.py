@@ -23,7 +23,8 @@ def build_record(job: Job, output: BuildOutput, tree: Path, adjustments: list[st
     inside = _other_sources(job, output, tree)
     others = sorted(inside | output.observed.compiled_outside)
     return BuildRecord(
-        name=built.name,
+        # setuptools says so of a setup() that has no name, and uv installs no such package.
+        name=job.recipe.name if built.name == "UNKNOWN" else built.name,
         version=built.version.partition("+")[0],
         cell=job.cell.spec,
         source_sha256=job.source.sha256,

@@ -33,10 +33,8 @@ def run(args: argparse.Namespace) -> int:
         done = develop.develop(
             recipes[0], target, compiling.variant(args), options, installer.folder / "built"
         )
-        origin.record(
-            installer.install_wheel(done.wheel),
-            origin.Origin({"path": str(done.job.source.project)}, editable=True),
-        )
+        source = origin.Origin({"path": str(done.job.source.project)}, editable=True)
+        installer.install_wheel(done.wheel, origin.files(source))
     compiled = sorted({one.source for one in done.compiles if not one.cached})
     archs = f", arch {' '.join(done.job.archs)}" if done.job.archs else ""
     report.result(f"{done.job.recipe.name} is built in place for {done.job.cell.label.local}{archs}")

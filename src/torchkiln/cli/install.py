@@ -18,6 +18,7 @@ from torchkiln.install.local_build import BuildChoices
 from torchkiln.install.plan import Wish
 from torchkiln.install.wanted import Request
 from torchkiln.model import platforms
+from torchkiln.store import cache
 
 _SHOWN = 60
 respell = requirements_file.respell
@@ -110,8 +111,10 @@ def carry_out(args: argparse.Namespace, work: Callable[[Say], Outcome]) -> int:
     """Run an install or a rebuild, and report how it has ended."""
     say = report.info if args.json else report.result
     try:
-        with settings.throwaway_caches() if args.no_cache else nullcontext():
+        with settings.throwaway_caches() if args.no_cache else nullcontext() as logs:
             outcome = work(say)
+            if logs and not outcome.failures:
+                cache.remove_tree(logs)
     except NothingFits as error:
         outcome = Outcome(failures={"": error}, verdicts=list(error.verdicts))
         if not args.json:

@@ -86,7 +86,8 @@ def _anchor(wheel: Artifact, folder: str) -> str:
     if not wheel.url:
         digest = f"sha256={escape(wheel.metadata_sha256)}"
         # The second spelling is the one that pip read before PEP 714.
-        attributes += f' data-core-metadata="{digest}" data-dist-info-metadata="{digest}"'
+        # Not under its older name too: with that, pip 22.3 to 23.1 refuse a Name such as `my_ops`.
+        attributes += f' data-core-metadata="{digest}"'
     return f'<a href="{wheel.link(folder)}#sha256={escape(wheel.sha256)}"{attributes}>{wheel.file}</a>'
 
 

@@ -51,9 +51,9 @@ def of_versions(
             yield f"downgrade {name} {old} to {version}"
         elif not only_doubts:
             yield f"replace {name} {old}" + (version and f" with {version}")
-    for other in (one for one in present.values() if replaced and one.name not in versions):
+    for other in (one for one in present.values() if versions and one.name not in versions):
         for required in other.requirements(python):
-            version = replaced.get(canonicalize_name(required.name), "")
+            version = versions.get(canonicalize_name(required.name), "")
             if version and not required.specifier.contains(version, prereleases=True):
                 yield f"leave a conflict: the installed {other.name} {other.version} requires {required}"
 

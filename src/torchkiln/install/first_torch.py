@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
@@ -56,7 +57,7 @@ def install(
             "activate the project's environment, or name it with --interpreter",
         )
     present, first_error = installer.distributions(), None
-    for torch, pages in _candidates(request, python):
+    for torch, pages in _candidates(request, python, _newest_admitted(request, installer)):
         own = replace(
             request, wanted=[], constraints=[], find_links=[*request.find_links, *pages], require_hashes=False
         )
@@ -93,16 +94,31 @@ def install(
     raise first_error
 
 
+def _newest_admitted(request: Request, installer: Installer) -> list[Wanted]:
+    """Return the limit that the other requirements put on torch, where uv can tell."""
+    named = [one for one in request.wanted if one.by == "file" and not one.url]
+    if any(one.name == "torch" and pinned_version(one) for one in (*named, *request.constraints)):
+        return []
+    with suppress(KilnError):
+        resolver = Resolver(installer, request, None, may_build=False)
+        found = resolver.resolve(named, (), lambda one: one.lacked_torch or not one.sdist)
+        versions = (pinned_version(one) for one in found.packages if one.name == "torch")
+        return [Wanted("torch", SpecifierSet(f"<={version.public}")) for version in versions if version]
+    return []
+
+
 def _variant_of_page(url: str) -> Variant | None:
     return label.parse(label_of_page(url)).variant
 
 
-def _candidates(request: Request, python: Interpreter) -> Iterator[tuple[Wanted, list[str]]]:
+def _candidates(
+    request: Request, python: Interpreter, limits: list[Wanted]
+) -> Iterator[tuple[Wanted, list[str]]]:
     """Yield the torches to try in an environment that has none, each with the pages that have it."""
     from_conda = [replace(one, name=one.name.replace("pytorch", "torch")) for one in request.from_conda]
     asked = [one for one in (*request.wanted, *request.constraints, *from_conda) if one.name in FAMILY]
     known = table.builds(platform=platforms.default())
-    named = [build for build in known if all(_admits(one, build) for one in asked)]
+    named = [build for build in known if all(_admits(one, build) for one in (*asked, *limits))]
     own = next((one for one in asked if one.name == "torch"), Wanted("torch"))
     if own.url or not named or not platforms.is_linux():  # the table lists the builds for Linux
         yield own, []

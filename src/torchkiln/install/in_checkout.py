@@ -13,6 +13,8 @@ from torchkiln.packages import contents
 from torchkiln.packages.installed import Distribution
 from torchkiln.store import atomic
 
+_COPIED = b"\n# torchkiln install copies this file from its build, and replaces it each time.\n"
+
 
 def place(checkout: Checkout, project: Path, distribution: Distribution) -> None:
     """`project` is the folder in the checkout that the distribution was built from."""
@@ -36,8 +38,9 @@ def place(checkout: Checkout, project: Path, distribution: Distribution) -> None
 
 
 def _is_generated(file: Path) -> bool:
-    """Tell whether the checkout lacks a module that the build has written, such as version.py."""
-    return file.suffix == ".py" and file.name != "__init__.py" and file.parent.is_dir() and not file.exists()
+    """Tell whether this is the place for a module that only the build writes, such as version.py."""
+    is_module = file.suffix == ".py" and file.name != "__init__.py" and file.parent.is_dir()
+    return is_module and (not file.exists() or file.read_bytes().endswith(_COPIED))
 
 
 def _imported_from(checkout: Checkout, project: Path, library: Path) -> Iterator[Path]:
@@ -71,7 +74,9 @@ def _is_reached(checkout: Checkout, project: Path, folder: Path, installed: set[
     inside = Path(parts[0])
     first = {one.parts[0] for one in checkout.imports if not (one.level or one.file.is_relative_to(inside))}
     if all(map(str.isidentifier, parts)) and (
-        parts[0] in first or (parts[0] in installed and Path.cwd() == checkout.root)
+        parts[0] in first
+        or installed.isdisjoint(parts)
+        or (parts[0] in installed and Path.cwd() == checkout.root)
     ):
         return True
     # Many a repository puts one of its folders on sys.path.
@@ -87,11 +92,12 @@ def _is_reached(checkout: Checkout, project: Path, folder: Path, installed: set[
 
 def _put(installed: Path, place: Path, root: Path) -> None:
     shown = place.relative_to(root)
-    was_there = ", in place of an earlier build" if place.is_file() and not place.is_symlink() else ""
+    earlier = place.readlink() if place.is_symlink() else "an earlier build"
+    was_there = f", in place of {earlier}" if place.is_file() else ""
     try:
         # A link would let the next build's setup.py write through it.
         if installed.suffix == ".py":
-            atomic.copy(installed, place)
+            atomic.write(place, installed.read_bytes().removesuffix(_COPIED) + _COPIED)
         else:
             with atomic.replacing(place) as link:
                 link.symlink_to(installed)

@@ -30,7 +30,8 @@ def digest(
     if is_in_a_package or is_named or (source.origin and _packs_from_above(source)):
         return ""
     shell, history, build, host = settings.environment(), source.history, recipe.build, options.provider
-    imported = (one for one in installed if one.name.replace("-", "_") in scripts)
+    words = set(re.findall(r"\w+", scripts))
+    imported = (one for one in installed if one.name.replace("-", "_") in words)
     parts = {
         "files": {name: held for name, held in source.files.items() if name not in linked},
         "git": history and [history.head, history.refs, history.changed],

@@ -134,6 +134,10 @@ class Installation:
             versions |= {one.wanted.name: one.artifact.version for one in planned.offers}
         steps += [line for build in builds for line in build.describe()]
         steps += changes.of_versions(versions, present, python.python)
+        foreseen = planned.foresee(builds) if builds else {}
+        steps += (
+            f"then {step}" for step in changes.of_versions(foreseen, present, python.python, only_doubts=True)
+        )
         steps += dict.fromkeys(
             line for build in builds for line in build.describe_toolchain() if line not in self._outcome.plan
         )
@@ -184,7 +188,7 @@ class Installation:
         with report.step(f"install {artifact.name}"):
             self._installer.commit([*self._installer.command, *offer.arguments()])
         installed = self._installer.just_installed(artifact.name, artifact.version)
-        origin.record(
+        origin.record_index(
             installed, origin.Origin(index=offer.root, variant=str(self._plan.wish.choices.variant or ""))
         )
         self._note(installed)
@@ -242,15 +246,15 @@ class Installation:
             self._waiting.append((build, wheel))
             return
         self._announce(found.packages)
-        if not build.version:
-            present, python = self._installer.distributions(), self._installer.python.python
-            for step in changes.of_versions({name: metadata.version}, present, python, only_doubts=True):
+        planned.require_version(name, metadata.version)
+        present, python = self._installer.distributions(), self._installer.python.python
+        for step in changes.of_versions({name: metadata.version}, present, python, only_doubts=True):
+            if not (build.version and any(line.startswith(step[:40]) for line in self._outcome.plan)):
                 report.warn(f"this will {step}")
         if wheel.artifact:
             self._check_against_the_gpus(wheel.artifact, build)
         self._install_packages(found.packages)
-        installed = self._installer.install_wheel(wheel.file)
-        origin.record(installed, wheel.origin)
+        installed = self._installer.install_wheel(wheel.file, origin.files(wheel.origin))
         self._new[name] = build
         self._place(build, installed)
         self._note(installed)

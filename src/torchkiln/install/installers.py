@@ -7,7 +7,7 @@ import ast
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +16,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from torchkiln import process, report, settings
+from torchkiln.archives.unpack import unpack
+from torchkiln.build.stamp.wheel import write_wheel
 from torchkiln.errors import BadInput, Failed, KilnError, Unavailable
 from torchkiln.host import interpreter
 from torchkiln.host.interpreter import Interpreter
@@ -106,17 +108,27 @@ class Installer:
         with report.step("install"):
             if self.uses_pip and pinned:
                 self._install_fetched([one.name + str(one.specifier) for one in pinned])
+            again = ["--force-reinstall"] if self.uses_pip else []  # pip goes by the version alone
             for group in groups:
                 if rest := [one for one in group if one.url or not self.uses_pip]:
                     self.commit(
-                        [*self.command, "--no-deps", *self.reading(rest, request)], self.variables(request)
+                        [*self.command, "--no-deps", *again, *self.reading(rest, request)],
+                        self.variables(request),
                     )
 
-    def install_wheel(self, wheel: Path) -> installed.Distribution:
-        """Replace the package with this wheel. It goes by its name, so that no temporary path is recorded."""
-        metadata = read_metadata(wheel)
-        stem = metadata.dist_info.removesuffix(".dist-info")
-        atomic.copy(wheel, self._fetched / "-".join([stem, *wheel.name.split("-")[2:]]))
+    def install_wheel(self, wheel: Path, notes: Mapping[str, object]) -> installed.Distribution:
+        """Replace a package with this wheel, and with these JSON files in its `.dist-info` folder.
+
+        It goes by its name, so that the installer records no temporary path.
+        """
+        metadata, tree = read_metadata(wheel), self.folder / "unpacked"
+        cache.remove_tree(tree)
+        unpack(wheel, tree)
+        for name, content in notes.items():
+            atomic.write_json(tree / metadata.dist_info / name, content)
+        file = "-".join([metadata.dist_info.removesuffix(".dist-info"), *wheel.name.split("-")[2:]])
+        self._fetched.mkdir(exist_ok=True)
+        write_wheel(tree, tree / metadata.dist_info, self._fetched / file)
         with report.step(f"install {metadata.name}"):
             self._install_fetched([f"{metadata.name}=={metadata.version}"])
         return self.just_installed(metadata.name, metadata.version)

@@ -1,5 +1,6 @@
 """One extension, from its source to a wheel for an environment's own torch, Python and GPUs."""
 
+import hashlib
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
@@ -13,7 +14,7 @@ from torchkiln.audit import names
 from torchkiln.build import develop, findings, masking, run
 from torchkiln.build.backends import workspace
 from torchkiln.build.job import NO_DEVICE_CODE, Options, cell_archs, for_this_machine
-from torchkiln.build.sources import stage
+from torchkiln.build.sources import fetch, stage
 from torchkiln.doctor.machine import Machine
 from torchkiln.errors import BadInput, Failed
 from torchkiln.formats.base import Metadata
@@ -21,14 +22,14 @@ from torchkiln.host import gpu
 from torchkiln.host.interpreter import Interpreter
 from torchkiln.install import inputs, origin as origins, ready_made, repository
 from torchkiln.install.origin import Origin
-from torchkiln.install.wanted import Wanted
+from torchkiln.install.wanted import Wanted, fragment_of
 from torchkiln.model import platforms, requirements
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.cell import Cell
 from torchkiln.model.variant import Variant
 from torchkiln.packages.installed import Distribution
 from torchkiln.recipes import cells, load
-from torchkiln.recipes.schema import StagedSource
+from torchkiln.recipes.schema import Recipe, StagedSource
 from torchkiln.store import cache
 from torchkiln.toolchain import local, selection
 
@@ -72,15 +73,10 @@ class LocalBuild:
         self.recipe = replace(recipe, build=replace(recipe.build, config_settings=given))
         self._source: StagedSource | None = None
         self.replaces: Distribution | None = None  # which the build must match, when it is rebuilt
-        sha256 = self.origin.source.get("sha256")
-        if wanted.hashes and sha256 and f"sha256:{sha256}" not in wanted.hashes:
-            raise BadInput(
-                f"the source of {wanted} has sha256 {sha256}, which no --hash of it has",
-                "check where it came from; if it is the right one, add that hash",
-            )
+        self.is_hashed = _check_hashes(wanted, recipe)
         is_known = self.origin.recipe or (self.origin.is_listed and wanted.name)
         stated = wanted.name if is_known else repository.declared(self.source.project, "name")
-        self.name: str = canonicalize_name(stated or wanted.name or recipe.name)
+        self.name: str = canonicalize_name(stated or wanted.name or recipe.name).strip("-")
         self.version = recipe.source.version or (
             ""
             if self.origin.recipe and not self.origin.is_listed
@@ -299,6 +295,33 @@ class LocalBuild:
             unrecorded=(*private, *self.shell_variables),
             inputs=digest,
         )
+
+
+def _check_hashes(wanted: Wanted, recipe: Recipe) -> bool:
+    """Check an archive against its `--hash` options and its URL's fragment. Return whether it has either."""
+    in_url = [
+        f"{kind}:{digest}"
+        for kind in hashlib.algorithms_guaranteed
+        if (digest := fragment_of(wanted.url, kind))
+    ]
+    if not (wanted.hashes or in_url) or recipe.source.git or recipe.source.is_folder:
+        return False
+    content = (recipe.source.path or fetch.fetch(recipe)).read_bytes()
+
+    def matches(stated: str) -> bool:
+        kind, _, digest = stated.partition(":")
+        return (
+            kind in hashlib.algorithms_guaranteed
+            and "shake" not in kind
+            and hashlib.new(kind, content).hexdigest() == digest.lower()
+        )
+
+    if not all(any(map(matches, allowed)) for allowed in (wanted.hashes, in_url) if allowed):
+        raise BadInput(
+            f"the source of {wanted} has sha256 {hashlib.sha256(content).hexdigest()}, and not a stated hash",
+            "check where it came from; if it is the right one, correct the hash",
+        )
+    return True
 
 
 def _libraries(paths: Iterable[str]) -> set[str]:

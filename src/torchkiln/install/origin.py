@@ -131,22 +131,25 @@ def load_recipe(origin: Origin) -> tuple[Recipe, Origin]:
     return recipe, replace(origin, source=source)
 
 
-def record(distribution: Distribution, origin: Origin) -> None:
-    """Write the origin into an installed package, as PEP 610 has it and in full."""
+def files(origin: Origin) -> dict[str, Any]:
+    """Return the JSON files that note an origin in a `.dist-info` folder: PEP 610's, and the full one."""
     source = {key: _public(value) if key in ("git", "url") else value for key, value in origin.source.items()}
     origin = replace(origin, source=source, index=_public(origin.index), wheel=_public(origin.wheel))
     direct = _direct_url(origin)
-    files = {**({_DIRECT_URL: direct} if direct else {}), Origin.FILE: to_json(origin)}
+    return {**({_DIRECT_URL: direct} if direct else {}), Origin.FILE: to_json(origin)}
+
+
+def record_index(distribution: Distribution, origin: Origin) -> None:
+    """Note the index of a package that has just been installed from there."""
     listing = distribution.info / "RECORD"
+    # The list comes first, so that an uninstall never leaves the note behind.
     rows = [
-        f"{distribution.info.name}/{name},,"
-        for name in files
-        if f"{distribution.info.name}/{name}" not in distribution.paths
+        *listing.read_text(encoding="utf-8").splitlines(),
+        f"{distribution.info.name}/{Origin.FILE},,",
+        "",
     ]
-    # The list comes first, so that an uninstall never leaves one of them behind.
-    atomic.write(listing, "\n".join([*listing.read_text(encoding="utf-8").splitlines(), *rows, ""]))
-    for name, content in files.items():
-        atomic.write_json(distribution.info / name, content)
+    atomic.write(listing, "\n".join(rows))
+    atomic.write_json(distribution.info / Origin.FILE, files(origin)[Origin.FILE])
 
 
 def own(distribution: Distribution) -> Origin | None:

@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
+
 from torchkiln import report
 from torchkiln.audit import names
 from torchkiln.audit.environment import Environment
 from torchkiln.build.sources import fetch, git
 from torchkiln.doctor import extensions, machine
-from torchkiln.errors import BadInput, KilnError
+from torchkiln.errors import BadInput, Failed, KilnError
 from torchkiln.index import catalogue
 from torchkiln.install import from_index, origin, repository, wanted
 from torchkiln.install.installers import Installer
@@ -27,7 +29,6 @@ from torchkiln.model.codec import read_json
 from torchkiln.model.records import BuildRecord
 from torchkiln.packages.installed import Distribution
 from torchkiln.recipes import load
-from torchkiln.recipes.parse import NAME
 from torchkiln.store import failures
 
 _COMPILES = re.compile(r"ext.modules|(?i:cmake|meson)|scikit.build|tool\.torchkiln")
@@ -57,7 +58,7 @@ class Plan:
         self.builds: list[LocalBuild] = []  # still to be made
         self.offers: list[from_index.Offer] = []
         self.current: list[tuple[LocalBuild, Distribution]] = []  # installed as they would be built
-        self.failures: dict[str, KilnError] = {}
+        self.failures = dict(request.failures)
         self.provided: dict[str, LocalBuild | None] = {}  # all names that the installer must leave alone
         self._is_lone = len(request.wanted) == 1
         distrusted: dict[str, str] = {}
@@ -69,6 +70,11 @@ class Plan:
         )
         self.resolver.distrusted |= distrusted
         self.resolver.unfit |= self.misfits(one.name for one in request.wanted)
+        self.resolver.unfit |= {
+            one.name
+            for one in request.wanted
+            if _was_built_otherwise(present.get(one.name), one, wish.choices)
+        }
 
     @cached_property
     def _machine(self) -> machine.Machine:
@@ -112,9 +118,7 @@ class Plan:
                     taken.add(one.name)
                 else:
                     ordinary.append(one)
-        # A failure may be noted under a path.
-        excluded = {*self.provided, *filter(NAME.fullmatch, self.failures)}
-        found = self.resolver.resolve(ordinary, excluded, self._claim)
+        found = self.resolver.resolve(ordinary, {*self.provided, *self.failures}, self._claim)
         if mistaken := [one.name for one in ordinary if one.by == "command" and one.name in found.failures]:
             raise found.failures[mistaken[0]]
         found.left = ordinary
@@ -149,6 +153,11 @@ class Plan:
             refuse_namesake(build, other)
             return
         self.provided[build.name] = build
+        self.require_version(build.name, build.version)
+        if self.resolver.request.require_hashes and "url" in build.origin.source and not build.is_hashed:
+            raise BadInput(
+                f"{build.wanted} has no --hash, though the file's other lines have", "add its hash"
+            )
         build.settle(self.installer.python)
         if build.folder:
             name_empty_submodules(build.folder)
@@ -170,6 +179,37 @@ class Plan:
                 self.resolver.resolve(
                     [Wanted(name, by="package") for name in sorted(lacking)], self.provided, self._claim
                 )
+
+    def require_version(self, name: str, version: str) -> None:
+        """Refuse a build that a line or a constraint of its name rules out."""
+        request = self.resolver.request
+        for one in (
+            each for each in (*request.wanted, *request.constraints) if each.name == name and version
+        ):
+            public = SpecifierSet(re.sub(r"\+[\w.]+", "", str(one.specifier)).replace("===", "=="))
+            if not public.contains(version, prereleases=True):
+                raise Failed(
+                    f"the source of {name} has version {version}, and {one} is asked for",
+                    "change that pin, or name a source of that version",
+                )
+
+    def foresee(self, builds: Sequence[LocalBuild]) -> dict[str, str]:
+        """Return the versions that these builds' requirements will bring, as far as their sources tell."""
+        known = [one for one in builds if not (one.origin.recipe or one.replaces)]
+        stated = [
+            line
+            for one in known
+            for line in self.requirements(
+                repository.declared_requirements(one.source.project), one.wanted.extras, one.name
+            )
+            if not line.url
+        ]
+        with suppress(KilnError):
+            found = self.resolver.resolve(
+                stated, self.provided, lambda one: one.lacked_torch or not one.sdist
+            )
+            return {one.name: str(pinned_version(one) or "") for one in found.packages}
+        return {}
 
     def new_build(self, one: Wanted, source: origin.Origin) -> LocalBuild:
         return LocalBuild(one, source, self.wish.choices, self._stack)
@@ -233,6 +273,13 @@ class Plan:
         if self.wish.dry_run:
             return build
         if folder.exists():
+            there, commit = git.history(folder), build.origin.source["rev"]
+            is_pinned = origin.of_url(build.wanted).source["rev"] != "HEAD"
+            if is_pinned and not (there and there.commit == commit):
+                raise BadInput(
+                    f"{folder} is there already, and is not at the revision of {build.wanted}",
+                    f"check out {commit} there, or delete that folder if it holds no work of yours",
+                )
             report.info(f"{folder} is there already, and is built as it is")
         else:
             shutil.copytree(fetch.fetch(build.recipe), folder, symlinks=True)
@@ -276,6 +323,7 @@ class Plan:
             if not build.wanted.url:
                 is_same = (
                     installed.name == build.name
+                    and installed.name not in self.resolver.unfit
                     and str(pinned_version(build.wanted)) == installed.version.partition("+")[0]
                 )
             else:
@@ -310,6 +358,23 @@ def _predates_torch(installed: Distribution, torch: Distribution | None) -> bool
         return False
     files = [installed.info.parent / name for name, elf in installed.libraries() if "libc10.so" in elf.needed]
     return any(file.stat().st_mtime < torch.info.stat().st_mtime for file in files)
+
+
+def _was_built_otherwise(installed: Distribution | None, one: Wanted, choices: BuildChoices) -> bool:
+    """Tell whether the options ask for another build than the one of ours that is installed."""
+    known = installed and origin.own(installed)
+    if not (installed and known) or known.index:
+        return False
+    options, settings = choices.options, {**one.config_settings, **choices.config_settings}
+    if known.wheel:
+        return choices.shape_the_build or bool(settings)
+    variables = {name: value for name, value in options.env.items() if name != "TORCH_CUDA_ARCH_LIST"}
+    is_same = variables.items() <= known.env.items() and settings.items() <= known.config_settings.items()
+    return not (
+        is_same
+        and str(choices.variant or known.variant) == known.variant
+        and _has_archs(installed, options.cuda_archs)
+    )
 
 
 def _has_archs(installed: Distribution, asked: Sequence[str]) -> bool:

@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import warnings
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -39,6 +40,7 @@ _IMPORTS_TORCH = re.compile(r"(?m)^(?:import (?:[\w.]+, *)*|from )torch\b")
 _IMPORT = re.compile(
     r"(?m)^[ \t]*(?:from +(\.*)([\w.]*) +import\b *(\([^)]*\)|(?:\\\n|[^\n#])*)|import +([^\n#]*))"
 )
+_BY_NAME = re.compile(r"""import_module\(\s*["'](\.*)([\w.]+)["']""")
 
 
 class Use(IntEnum):
@@ -91,17 +93,25 @@ class Checkout:
                     Import(file, len(dots), tuple(filter(None, f"{package}.{name}".split("."))))
                     for name in listed
                 )
+            found += (
+                Import(file, len(dots), tuple(name.split("."))) for dots, name in _BY_NAME.findall(text)
+            )
         return [one for one in found if one.parts]
 
     def projects(self) -> list[Path]:
         folders = {Path(name).parent for name in self.files if Path(name).name in PROJECT_FILES}
-        return sorted(folder for folder in folders if is_project(self.root / folder))
+        found = []
+        for folder in sorted(folders):
+            # Such as a template. A fault in the top one is the user's to know.
+            with suppress(*([BadInput] if folder.parts else [])):
+                found += [folder] if is_project(self.root / folder) else []
+        return found
 
 
 def is_project(folder: Path) -> bool:
     """A pyproject.toml may hold nothing but a linter's settings."""
     has_script = any((folder / name).is_file() for name in ("setup.py", "recipe.toml"))
-    tables = {} if has_script else pyproject(folder)
+    tables = pyproject(folder)
     return (
         has_script
         or bool({"project", "build-system"} & tables.keys())
@@ -140,24 +150,39 @@ def has_compiled_code(files: Collection[str], suffixes: tuple[str, ...] = _COMPI
 
 def declared(project: Path, key: str) -> str:
     """Return a project's `name` or `version`, where that can be read without running its code."""
+    stated = re.search(rf"(?mi)^{key}: *(\S+)", _text(project / "PKG-INFO"))
+    found = stated[1] if stated else _literal(project, key, key)
+    return found if isinstance(found, str) else ""
+
+
+def declared_requirements(project: Path) -> list[str]:
+    found = _literal(project, "dependencies", "install_requires")
+    return [line for line in found if isinstance(line, str)] if isinstance(found, list | tuple) else []
+
+
+def _literal(project: Path, key: str, argument: str) -> object:
+    """Return a key of `[project]`, or else an argument of `setup()` that is written out."""
     table = pyproject(project).get("project")
-    if isinstance(table, dict) and isinstance(table.get(key), str):
-        return str(table[key])
-    if stated := re.search(rf"(?mi)^{key}: *(\S+)", _text(project / "PKG-INFO")):
-        return stated[1]
-    with suppress(SyntaxError, ValueError):
+    if isinstance(table, dict) and key in table:
+        return table[key]
+    with suppress(SyntaxError, ValueError, TypeError), warnings.catch_warnings(action="ignore"):
         nodes = list(ast.walk(ast.parse(_text(project / "setup.py"))))
+        assignments = [node for node in nodes if isinstance(node, ast.Assign | ast.AugAssign)]
+        targets = [
+            ast.unparse(one.targets[0] if isinstance(one, ast.Assign) else one.target) for one in assignments
+        ]
+        # A name that is set twice has no one value.
         assigned = {
-            ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)
+            name: one.value
+            for name, one in zip(targets, assignments, strict=True)
+            if targets.count(name) == 1
         }
         calls = (
             node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("setup")
         )
-        for value in (word.value for call in calls for word in call.keywords if word.arg == key):
-            value = assigned.get(ast.unparse(value), value)
-            if isinstance(value, ast.Constant) and isinstance(value.value, str):
-                return value.value
-    return ""
+        for value in (word.value for call in calls for word in call.keywords if word.arg == argument):
+            return ast.literal_eval(assigned.get(ast.unparse(value), value))
+    return None
 
 
 def add_contents(reader: Reader, top: Wanted, *, with_requirements: bool) -> None:
@@ -178,7 +203,10 @@ def add_contents(reader: Reader, top: Wanted, *, with_requirements: bool) -> Non
                 "name the folder that has one; start code that compiles as it runs with `torchkiln run`",
             )
     if file and with_requirements and (Path() not in projects or not _states_requirements(root)):
-        replace(reader, base=root).read(file)
+        try:
+            replace(reader, base=root).read(file)
+        except BadInput as error:
+            request.failures[file] = error  # the extensions are built all the same
     elif file and with_requirements:
         report.info(f"the project states its own requirements, so {file} is not read; -r adds it")
     for folder in filter(lambda one: one != Path(), extensions):
@@ -186,7 +214,10 @@ def add_contents(reader: Reader, top: Wanted, *, with_requirements: bool) -> Non
         if is_part and not _is_imported(checkout, folder):
             report.info(f"{folder} has an extension that no code outside it imports, so it is not built")
         elif all(one.path != root / folder for one in request.wanted):
-            request.wanted.append(Wanted(url=(root / folder).as_uri(), by="file"))
+            request.wanted.append(Wanted(url=(root / folder).as_uri(), editable=top.editable, by="file"))
+    kernels = (name for name in checkout.files if name.endswith(".cu"))
+    if loose := next((name for name in kernels if not any(map(Path(name).is_relative_to, projects))), None):
+        report.info(f"no setup.py builds {loose}; start the script that compiles it with `torchkiln run`")
 
 
 def _is_extension(checkout: Checkout, folder: Path) -> bool:

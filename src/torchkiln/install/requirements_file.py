@@ -15,7 +15,7 @@ import yaml
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from torchkiln import settings
+from torchkiln import report, settings
 from torchkiln.build.sources import fetch
 from torchkiln.errors import BadInput
 from torchkiln.install import wanted
@@ -25,6 +25,8 @@ from torchkiln.store import download
 
 _COMMENT = re.compile(r"(^|\s+)#.*")
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+# What `pip freeze` writes of a conda package.
+_BUILT_BY_CONDA = re.compile(r"_\d{13}/work\b")
 _CONDA_ENTRY = re.compile(r"(?:\S*::)?([\w.-]+)\s*(?:(=|==|[<>!~]=?)?\s*(\d[\d.]*\d|\d))?")
 
 
@@ -133,6 +135,18 @@ class Reader:
             beside = wanted.path_of(self.within[-1]).parent
             other = wanted.parse(text, self.python, beside, by=by, place=place, editable=editable)
             found = other if other and other.path and other.path.exists() else found
+        if (
+            found
+            and found.name
+            and found.path
+            and _BUILT_BY_CONDA.search(found.url)
+            and not found.path.exists()
+        ):
+            report.info_once(
+                f"{place.partition(':')[0]} has paths where conda built packages, so wheels are taken"
+            )
+            found = replace(found, url="")
+            self.request.only_binary.add(found.name)
         if found:
             self._listed.append(found)
         return found

@@ -17,6 +17,7 @@ from torchkiln.install.installers import Installer
 from torchkiln.install.own_torch import FAMILY, OwnTorch
 from torchkiln.install.wanted import Request, Wanted
 from torchkiln.recipes import load
+from torchkiln.recipes.parse import NAME
 from torchkiln.toolchain import extensions
 
 _CHANGE = re.compile(r"(?m)^ \+ ([\w.-]+)(?:==(\S+))?(?: @ (\S+)| \(from (\S+)\))?$")
@@ -155,7 +156,7 @@ class Resolver:
                 *for_torch,
             ],
             "overrides": [line for line in for_torch if self._overrides_torch and line.startswith(FAMILY)],
-            "excludes": sorted(excluded),
+            "excludes": sorted(filter(NAME.fullmatch, excluded)),
             "build-constraints": [extensions.NO_TORCH],
         }
         return self._uv.install(asked, request, lists, dependencies=self._dependencies)

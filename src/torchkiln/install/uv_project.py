@@ -104,14 +104,16 @@ def sync(
                 "run: uv add --frozen torch",
             )
         unfit = Plan(wish, Request(), installer, stack).misfits(names)
-        lacking = {"setuptools", "wheel"}.union(*built.values()) - {*present, *names}
-        if lacking and (unfit or not present.keys() >= {*names}):
+        # uv does not notice an edit to a C++ file.
+        in_folders = {one.name for one in sources(folder, installer.python.python) if one.path}
+        again = sorted(unfit | ({*names} - present.keys()) | (in_folders & {*names}))
+        if again and (lacking := {"setuptools", "wheel"}.union(*built.values()) - {*present, *names}):
             _uv(folder, ["pip", "install", "--python", str(environment), *sorted(lacking)])
         variables, beside = _toolchain(installer, wish), [f"--{_SETTING}={name}" for name in names]
         if hook_options is not None:
             hook.install(installer.python, hook_options)
         # uv's cache does not tell one torch's build from another's.
-        if again := sorted(unfit | ({*names} - present.keys())):
+        if again:
             _uv(folder, ["cache", "clean", "--force", *again])
         if not settings.get("UV_FROZEN"):
             _uv(folder, ["lock", *beside], variables)

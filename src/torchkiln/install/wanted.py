@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from torchkiln import settings
-from torchkiln.errors import BadInput
+from torchkiln.errors import BadInput, KilnError
 from torchkiln.model import requirements
 from torchkiln.recipes import load
 
@@ -79,6 +79,9 @@ class Request:
     prereleases: bool = False
     require_hashes: bool = False
     from_conda: list[Wanted] = field(default_factory=list)  # an environment.yml's own entries
+    failures: dict[str, KilnError] = field(
+        default_factory=dict
+    )  # of a repository's files that cannot be read
 
 
 def parse(
@@ -130,11 +133,14 @@ def _located(named: str, location: str, base: Path) -> Wanted:
     named, extras = named or fragment_of(location, "egg"), frozenset[str]()
     if (split := _EXTRAS.fullmatch(location)) and "#" not in location and not (base / location).exists():
         location, extras = split[1], of(Requirement(f"x[{split[2]}]")).extras
-    if location.startswith("file:"):
+    is_local = location.startswith("file:")
+    stated_hash = re.search(r"[#&]((?:md5|sha\d+)=\w+)", location) if is_local else None
+    if is_local:
         location = str(path_of(location) / fragment_of(location, "subdirectory"))
     if not _URL.match(location):
         written = location if (base / location).exists() else location.replace("\\", "/")
         location = (base / settings.user_path(written)).resolve().as_uri()
+        location += f"#{stated_hash[1]}" if stated_hash else ""
     if not named and urlsplit(location).path.endswith(".whl"):
         named = urlsplit(location).path.rpartition("/")[2].partition("-")[0]
     found = of(Requirement(named)) if named else Wanted()

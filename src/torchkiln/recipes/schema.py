@@ -131,6 +131,7 @@ class GitHistory:
     top: Path
     objects: Path
     prefix: str  # the source's root, below `top`
+    commit: str
     head: str
     refs: str  # a hash and a name on each line
     tags: tuple[str, ...]  # of the commit that is checked out

@@ -21,7 +21,7 @@ COPY . /
 ENV HOME=/home/user PATH=/usr/bin:{scripts} PYTHONDONTWRITEBYTECODE=1 {network}
 RUN PYTHONPATH={path} {python} -m torchkiln install /paper --interpreter /env --variant cpu --no-cache
 RUN /env/bin/python -c 'import ops; print("answer", ops.answer())'
-RUN echo "left $(find /home /tmp -type f 2>/dev/null | wc -l) files"
+RUN echo "left [$(find /home /tmp -xdev -type f 2>/dev/null)]"
 """
 
 
@@ -46,4 +46,4 @@ def test_an_image_gets_the_extension_and_no_cache(tmp_path, image):
         assert done.returncode == 0, done.stdout + done.stderr
     finally:
         subprocess.run([image.engine, "rmi", "torchkiln-paper"], capture_output=True)
-    assert "answer 42" in done.stdout and "left 0 files" in done.stdout
+    assert "answer 42" in done.stdout and "\nleft []" in done.stdout, done.stdout[-900:]

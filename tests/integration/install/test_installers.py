@@ -15,6 +15,7 @@ from torchkiln.cli import main
 from torchkiln.formats import project_files
 from torchkiln.formats.instructions import InstallPlan
 from torchkiln.index import tree
+from torchkiln.toolchain import layers
 
 both = pytest.mark.parametrize("installer", ["pip", "uv"])
 
@@ -104,6 +105,15 @@ def test_a_higher_build_wins_until_it_is_yanked(tmp_path, world, installer):
             found.append(user.has("tiny.BUILD"))
             assert main(["yank", str(tmp_path / "site"), second.name]) == 0
     assert found == ["1", "0"]
+
+
+@pytest.mark.slow
+def test_debian_12s_pip_takes_a_name_with_an_underscore(tmp_path, world):
+    tiny.add(tmp_path / "site", tiny.wheel(tmp_path, "cpu", "2.9.1", name="my_ops"))
+    user = User(tmp_path / "user", world.pypi, "2.9.1+cpu", with_pip=False)
+    layers.run_uv(["pip", "install", "--python", user.python, "pip==23.0.1"])
+    done = user.install("pip", "my-ops", "-f", tmp_path / "site/whl/torch2.9/cpu/index.html")
+    assert user.has("my_ops.LABEL") == "cpu.torch2.9", done.stdout + done.stderr
 
 
 def install(user, *words):

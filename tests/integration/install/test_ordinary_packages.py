@@ -41,6 +41,7 @@ def world(tmp_path_factory):
     package(pypi, "top", "1", "plain", "leaf; extra == 'more'")
     package(pypi, "leaf", "1")
     package(pypi, "held", "1")
+    package(pypi, "dated", "1", "torch<2.10")
     package(pypi, "models", "1", "torch", "torchvision")
     for version, torch in (("0.13.1", "1.12.1"), ("0.24.1", "2.9.1"), ("0.25.0", "2.10.0")):
         package(pypi, "torchvision", version, f"torch=={torch}")
@@ -196,6 +197,7 @@ def test_what_torch_brought_stays_and_any_other_downgrade_is_shown_first(tmp_pat
         ("models", None, "2.10.0+cu128"),
         ("torch==2.9.1+cu130", ("12.8", "8.0"), "2.9.1+cu128"),
         ("torch==2.9.1", ("12.8", "6.1"), "2.9.1+cu126"),
+        ("dated", None, "2.9.1+cu128"),
         ("plain", None, None),
     ],
 )
@@ -213,6 +215,12 @@ def test_with_no_torch_the_files_own_is_taken_in_a_variant_that_runs(
     monkeypatch.setattr(gpu, "survey", lambda: found)
     done = kiln("install", "-r", write_files(tmp_path, {"r.txt": text}) / "r.txt")
     assert (done.status, user.has("torch.__version__")) == (0, torch), done.err
+
+
+def test_a_freeze_of_a_conda_environment_gives_wheels(tmp_path, world):
+    user = user_with(tmp_path, world, with_pip=False)
+    install(user, "plain @ file:///croot/plain_1672387866054/work")
+    assert user.has("plain.V") == "2"
 
 
 def test_condas_entries_are_named_and_not_installed(tmp_path, world):

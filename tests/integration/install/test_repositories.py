@@ -1,15 +1,17 @@
 """`install` builds every extension that a repository or a file needs, and `rebuild` repairs them."""
 
+import hashlib
 import json
 import os
 import shutil
 import subprocess
+import time
 import zipfile
 
 import pytest
 
 from support import artifacts as tiny
-from support.command import torchkiln
+from support.command import command, torchkiln
 from support.files import write_files
 from support.git import commit_all
 from support.repositories import answer, environment, op, says, sdist, upgrade_torch
@@ -22,11 +24,12 @@ from models.ops.wrapper import answer
 from paper import _C, version
 print(fused.answer(), answer(), _C.answer(), version.V)
 """
-WRITES_VERSION = "open('paper/version.py', 'w').write('V = 4')"
+WRITES_VERSION = "open('paper/version.py', 'w').write('V = ' + open('VERSION').read())"
 LINKS_TORCH = """
 from torch.utils.cpp_extension import CppExtension as Extension
 os.environ["LDFLAGS"] = "-Wl,--no-as-needed"
 """
+LITERAL_SETUP = "import torch, setuptools\nsetuptools.setup(name='ops', install_requires=['kiln-dep<2'])"
 JIT = "from torch.utils.cpp_extension import load\ndef more(): return load('more', ['csrc/more.cu'])\n"
 
 
@@ -55,6 +58,7 @@ def test_a_repository_runs_after_one_command_and_a_second_does_what_is_left(tmp_
         files={
             "paper/__init__.py": "",
             "train.py": TRAIN,
+            "VERSION": "0",
             "requirements.txt": "torch==1.5\n-f wheels\nplain",
         },
     )
@@ -75,7 +79,7 @@ def test_a_repository_runs_after_one_command_and_a_second_does_what_is_left(tmp_
     assert "error: fused: the build failed at answer.h:1" in first.stderr and "unused has an" in first.stderr
     assert says(python, "import plain, attn_cuda") == ""
 
-    write_files(root, {"submodules/fused/answer.h": "#define ANSWER 1\n"})
+    write_files(root, {"submodules/fused/answer.h": "#define ANSWER 1\n", "VERSION": "4"})
     second = kiln(python, "install", ".", "--json", cwd=root)
     assert "attention" not in json.loads(second.stdout)["installed"] and "keep attention" in second.stderr
     assert says(python, TRAIN, cwd=root) == "1 2 3 4"
@@ -213,6 +217,76 @@ def test_a_url_that_gives_another_package_is_refused(tmp_path, python):
     assert "gives the package other, and not wanted" in said and "No module" in answer(python, "other")
 
 
+def test_pins_and_hashes_bind_what_is_built_too(tmp_path, python):
+    sha256 = sdist(tmp_path / "pypi", op(tmp_path / "ops", "ops"), "ops")
+    archive = tmp_path / "pypi/ops/ops-1.0.tar.gz"
+    sha512 = hashlib.sha512(archive.read_bytes()).hexdigest()
+
+    def plan(text, status):
+        write_files(tmp_path, {"r.txt": text})
+        done = kiln(python, "install", "-r", "r.txt", "--dry-run", cwd=tmp_path, status=status)
+        return done.stdout + done.stderr
+
+    assert "ops==2.0 (r.txt:2) is asked for" in plan("./ops\nops==2.0", 1)
+    assert "build ops 1.0" in plan(f"{archive} --hash=sha512:{sha512}", 0)
+    assert "not a stated hash" in plan(f"{archive.as_uri()}#sha256={sha256[::-1]}", 2)
+    with served(tmp_path / "pypi") as url:
+        assert "not a stated hash" in plan(f"{url}/ops/{archive.name}#md5={'0' * 32}", 2)
+        assert "has no --hash" in plan(f"--require-hashes\n{url}/ops/{archive.name}", 2)
+
+
+def test_the_downgrade_that_a_projects_requirements_bring_is_in_the_plan(tmp_path, python):
+    old, new = (tiny.write_wheel(tmp_path / "wheels", "kiln-dep", one, {"kiln_dep.py": ""}) for one in "12")
+    kiln(python, "install", new)
+    write_files(project := op(tmp_path / "ops", "ops"), {"setup.py": LITERAL_SETUP})
+    assert (
+        "then downgrade kiln-dep 2 to 1"
+        in kiln(python, "install", project, "-f", old.parent, "--dry-run").stdout
+    )
+
+
+@pytest.mark.slow
+def test_a_listed_name_is_built_again_for_other_options(tmp_path, python):
+    switch = "open('answer.h', 'w').write('#define ANSWER ' + os.getenv('VALUE', '1'))"
+    sdist(tmp_path / "pypi", op(tmp_path / "ops", "kiln-ops", prelude=switch), "kiln-ops")
+    write_files(tmp_path, {"r.txt": "-f pypi/kiln-ops\nkiln-ops==1.0"})
+    found = []
+    for words in ([], ["--env", "VALUE=2"], ["--env", "VALUE=2"]):
+        said = kiln(python, "install", "-r", "r.txt", "--no-test", *words, cwd=tmp_path).stdout
+        found.append((answer(python, "kiln_ops"), "build kiln-ops" in said))
+    assert found == [("1", True), ("2", True), ("2", False)]
+
+
+@pytest.mark.slow
+def test_an_editable_repository_at_another_revision_is_refused(tmp_path, python):
+    first = commit_all(remote := op(tmp_path / "remote", "ops", answer=1))
+    second = commit_all(write_files(remote, {"answer.h": "#define ANSWER 2\n"}))
+    kiln(python, "install", "-e", f"git+{remote.as_uri()}@{first}#egg=ops", "--no-test")
+    said = kiln(python, "install", "-e", f"git+{remote.as_uri()}@{second}#egg=ops", status=2).stderr
+    assert f"check out {second}" in said and answer(python, "ops") == "1"
+
+
+def test_an_op_with_no_name_that_is_imported_by_a_string_beside_unreadable_files(tmp_path, python):
+    importer = "import importlib\nanswer = importlib.import_module('.nms_cuda', __package__).answer"
+    project = op(tmp_path / "paper/lib/nms", "x", "nms_cuda", files={"__init__.py": importer})
+    write_files(project, {"setup.py": (project / "setup.py").read_text().replace("name='x', ", "")})
+    files = {"template/pyproject.toml": "{{ name }}", "requirements.txt": "numpy=1.19.2=py38_0"}
+    root = write_files(tmp_path / "paper", files)
+    assert "requirements.txt:1" in kiln(python, "install", root, "--no-test", status=2).stderr
+    assert says(python, "from lib.nms import answer; print(answer())", cwd=root) == "42"
+
+
+@pytest.mark.slow
+def test_a_package_that_is_installed_during_a_kill_has_its_origin(tmp_path, python):
+    words = ("install", op(tmp_path / "ops", "ops"), "--interpreter", python, "--variant", "cpu", "--no-test")
+    with subprocess.Popen(command(*words), stderr=subprocess.PIPE) as child:
+        while not list(python.parents[1].glob("lib/*/site-packages/ops*")):
+            assert child.poll() is None
+            time.sleep(0.002)
+        child.kill()
+    assert f"build ops 1.0, from {tmp_path}/ops" in kiln(python, "rebuild", "ops", "--dry-run").stdout
+
+
 def test_a_project_with_its_sources_elsewhere_is_built_here(python):
     assert "build diffadam" in kiln(python, "install", "./pkg", "--dry-run").stdout
 
@@ -330,5 +404,10 @@ def test_a_uv_project_keeps_its_extension_through_uv_sync(tmp_path, kind):
     assert sync() == "1"
     torchkiln("rebuild", "ops", "--variant", "cpu", cwd=project, **variables)
     assert sync() == "2"
+    if kind == "path":
+        write_files(tmp_path, {"outside.h": "#define ANSWER 3\n"})
+        torchkiln("install", ".", "--variant", "cpu", cwd=project, **variables)
+    expected = sync()
+    assert expected == {"path": "3", "git": "2"}[kind]
     shutil.rmtree(tmp_path / "uv")
-    assert sync() == "2"
+    assert sync() == expected

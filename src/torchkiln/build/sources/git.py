@@ -56,6 +56,7 @@ def history(folder: Path) -> GitHistory | None:
         top=Path(top),
         objects=(folder / objects).resolve(),
         prefix=folder.resolve().relative_to(Path(top).resolve()).as_posix(),
+        commit=commit,
         head=f"ref: {branch}" if branch else commit,
         refs=_git(folder, *refs).stdout,
         tags=tuple(_git(folder, "tag", "--points-at", "HEAD").stdout.split()),

@@ -39,6 +39,8 @@ def pack(
     info = _rename_folders(tree, stem)
     found = libraries.find(tree)
     core = metadata.Headers((info / "METADATA").read_text(encoding="utf-8"))
+    if core.all("Name") == ["UNKNOWN"]:
+        core.set("Name", [record.name])
     # What a user installs with no compiled code in it serves their next torch too.
     is_tied_to_torch = bool(found) or not is_local
     if is_tied_to_torch:
