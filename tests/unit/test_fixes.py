@@ -33,6 +33,7 @@ FOR_MAINTAINERS = (
     "build/stamp/bundling.py",
     "build/stamp/dependencies.py",
     "build/stamp/libraries.py:check_origins",
+    "build/stamp/guard.py:add",
     "inject/guard.py",
     "toolchain/conda_requires.py",
     "toolchain/conda_tools.py",
