@@ -9,10 +9,11 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from torchkiln import process, report, settings
@@ -99,6 +100,10 @@ class Installer:
 
     def install_packages(self, packages: Sequence[Wanted], request: Request) -> None:
         """Install exactly these, without their requirements."""
+        # With `==`, another variant's build of that version would do.
+        packages = [
+            replace(one, specifier=SpecifierSet(str(one.specifier).replace("==", "==="))) for one in packages
+        ]
         pinned = [one for one in packages if not one.url]
         # pip takes hashes for all of a file's lines, or for none.
         groups = [[one for one in packages if bool(one.hashes) == hashed] for hashed in (False, True)]
@@ -194,7 +199,7 @@ class Installer:
         )
         if self.uses_pip and not for_uv:
             given = {
-                "INDEX_URL": [request.index_url or ""],
+                "INDEX_URL": [request.index_url or pip.index_url],
                 "EXTRA_INDEX_URL": extras,
                 "FIND_LINKS": links,
                 "TRUSTED_HOST": hosts,

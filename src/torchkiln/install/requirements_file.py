@@ -103,7 +103,7 @@ class Reader:
             fetch.require_reachable(url)
         content = read_limited(wanted.path_of(url)) if url.startswith("file:") else download.read(url)
         text = content.decode(json.detect_encoding(content), errors="replace")
-        if url.endswith((".yml", ".yaml")):
+        if url.lower().endswith((".yml", ".yaml")):
             # conda runs pip in that file's folder.
             replace(inner, base=wanted.path_of(url).parent)._environment(text, name)
         else:

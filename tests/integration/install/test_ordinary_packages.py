@@ -124,6 +124,14 @@ def test_another_torch_and_its_pages_are_set_aside(tmp_path, world, with_pip):
     assert done.stderr.count("is set aside") == 3
 
 
+@both
+def test_a_torchvision_of_another_variant_gives_way(tmp_path, world, with_pip):
+    user = user_with(tmp_path, world, with_pip=with_pip)
+    user.install("uv", package(tmp_path, "torchvision", "0.24.1+cpu"))
+    install(user, "torchvision")
+    assert installed(user) == ["torch-2.9.1", "torchvision-0.24.1"]
+
+
 def test_an_ordinary_project_that_pins_another_torch_gets_this_one(tmp_path, world):
     user = user_with(tmp_path, world, with_pip=False)
     backend = "import shutil\ndef build_wheel(to, *_, **__): return shutil.copy(W, to).split('/')[-1]"

@@ -118,7 +118,7 @@ def test_an_environment_gives_its_pip_list_and_keeps_condas_apart(tmp_path):
         ("r.txt", "-r ./r.txt", "includes itself"),
         ("r.txt", "-f 'open", "r.txt:1: No closing quotation"),
         ("e.yml", "dependencies:\n\t- a", "e.yml:2 is not an environment"),
-        ("e.yml", "name: a", "not an environment"),
+        ("E.YML", "name: a", "not an environment"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, name, text, said):
