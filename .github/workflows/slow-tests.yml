@@ -21,6 +21,7 @@ jobs:
         tests:
           - integration/audit
           - integration/build
+          - integration/cli
           - integration/index
           - integration/install
           - integration/packages

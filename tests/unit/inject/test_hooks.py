@@ -21,7 +21,7 @@ TORCH = {
     "def asks_itself():\n    return sys.modules[__name__].is_available()\nimport sys\n",
     "torch/utils/__init__.py": "",
     "torch/utils/cpp_extension.py": "CUDA_HOME = '/usr/local/cuda'\n"
-    "def _get_cuda_arch_flags():\n    raise ValueError('Unknown CUDA arch')\n",
+    "include_paths = list\ndef _get_cuda_arch_flags():\n    raise ValueError('Unknown CUDA arch')\n",
 }
 CUDA = Cuda(version="12.8", archs=["8.0", "10.0f"])
 ASK = "import torch\nshow(torch.cuda.is_available(), torch.cuda.get_device_capability(), torch.version.cuda)"
@@ -85,7 +85,7 @@ def test_a_module_that_was_only_looked_for_is_still_patched(script):
 def test_an_old_torch_gets_packaging_from_a_setuptools_without_pkg_resources(script):
     files = {
         "torch/__init__.py": TORCH["torch/__init__.py"].replace("2.11.0", "1.13.1"),
-        "torch/utils/cpp_extension.py": "from pkg_resources import packaging\n_get_cuda_arch_flags = None",
+        "torch/utils/cpp_extension.py": "from pkg_resources import packaging\n_get_cuda_arch_flags = include_paths = list",
         "pkg_resources.py": "raise ImportError",
     }
     text = "import sys, torch.utils.cpp_extension as e\n"
