@@ -85,7 +85,8 @@ def test_a_module_that_was_only_looked_for_is_still_patched(script):
 def test_an_old_torch_gets_packaging_from_a_setuptools_without_pkg_resources(script):
     files = {
         "torch/__init__.py": TORCH["torch/__init__.py"].replace("2.11.0", "1.13.1"),
-        "torch/utils/cpp_extension.py": "from pkg_resources import packaging\n_get_cuda_arch_flags = include_paths = list",
+        "torch/utils/cpp_extension.py": "from pkg_resources import packaging\n"
+        "_get_cuda_arch_flags = include_paths = list",
         "pkg_resources.py": "raise ImportError",
     }
     text = "import sys, torch.utils.cpp_extension as e\n"

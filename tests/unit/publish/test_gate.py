@@ -232,6 +232,7 @@ def test_a_secret_in_the_sdist_stops_pypi(project, kiln, monkeypatch):
         return folder / "tiny-0.1.0.tar.gz"
 
     monkeypatch.setattr("torchkiln.cli.pypi.sdist.build", make_sdist)
+    monkeypatch.setenv("PIP_INDEX_URL", Path("no-index").absolute().as_uri())  # PyPI has somebody's `tiny`
     write_files(project.folder, {"tiny/test.key": KEY})
     project.build("cu130")
     pypi = ("pypi", "upload", project.recipe, "--dist", project.dist, "--allow-untested")
