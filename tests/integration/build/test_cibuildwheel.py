@@ -116,7 +116,9 @@ def configure(project, table):
 
 def foreign_files():
     folders = (settings.cache_dir() / name for name in ("ccache", "jobs", "work", "entries/packages"))
-    return [path for folder in folders for path in folder.rglob("*") if path.lstat().st_uid != os.getuid()]
+    # Another test's workspace may vanish meanwhile.
+    search = ["find", *folders, "-ignore_readdir_race", "-not", "-uid", str(os.getuid())]
+    return subprocess.run(search, capture_output=True, text=True).stdout.splitlines()
 
 
 def ask(image, *words):
