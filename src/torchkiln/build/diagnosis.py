@@ -154,9 +154,7 @@ def _empty_submodule(error: str, place: str, job: Job, known: KnownFailure | Non
     empties = git.empty_submodules(top)
     blamed = [one for one in empties if any(path.is_relative_to(one) for path in paths)]
     if name and (known is None or known.lacks):
-        files = filter(Path.is_file, (job.source.root / one for one in job.source.scripts))
-        scripts = " ".join(file.read_text(errors="replace") for file in files)
-        for text in (name.lower(), scripts.lower()):
+        for text in (name.lower(), job.source.script_text.lower()):
             blamed += [one for one in empties if one.name.lower() in re.findall(r"[\w-]+", text)]
     if not blamed:
         return None

@@ -161,7 +161,10 @@ def job_for(recipe: Recipe, cell: Cell, source: StagedSource, options: Options) 
 
 
 def _has_kernels(source: StagedSource) -> bool:
-    """A repository may hold somebody else's CUDA files, which no script of its own compiles."""
+    """Tell whether the source has CUDA files and a build script that speaks of CUDA.
+
+    A repository may hold somebody else's CUDA files, which no script of its own compiles.
+    """
     has_files = any(name.endswith((".cu", ".cu.in", ".ptx")) for name in source.files)
     return has_files and bool(
         re.search(r"CUDAExtension|\bCUDA\b|(?i:nvcc)|\.cu\b|\.ptx\b", source.script_text)

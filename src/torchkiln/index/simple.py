@@ -85,8 +85,7 @@ def _anchor(wheel: Artifact, folder: str) -> str:
     # Installers look for the metadata beside the file, and it does not follow a file to another host.
     if not wheel.url:
         digest = f"sha256={escape(wheel.metadata_sha256)}"
-        # The second spelling is the one that pip read before PEP 714.
-        # Not under its older name too: with that, pip 22.3 to 23.1 refuse a Name such as `my_ops`.
+        # Not as data-dist-info-metadata too: with that, pip 22.3 to 23.1 refuse a Name such as `my_ops`.
         attributes += f' data-core-metadata="{digest}"'
     return f'<a href="{wheel.link(folder)}#sha256={escape(wheel.sha256)}"{attributes}>{wheel.file}</a>'
 

@@ -59,7 +59,10 @@ def of_versions(
 
 
 def name_unlisted_companions(roots: Sequence[Path], request: Request, installer: Installer) -> None:
-    """A README often has torchvision installed along with torch, so that no file lists it."""
+    """Warn of torch's companions that the code imports and that are neither listed nor installed.
+
+    A README often has torchvision installed along with torch, so that no file lists it.
+    """
     known = {*installer.distributions(), *(one.name for one in (*request.wanted, *request.from_conda))}
     lacking = [name for name in torches.COMPANIONS if name not in known]
     imported = {one.parts[0] for root in roots if lacking for one in Checkout(root).imports if not one.level}
@@ -86,9 +89,8 @@ def name_conda_entries(entries: Sequence[Wanted], installer: Installer) -> None:
         if python.is_conda
         else installer.command
     )
-    commands = [["torchkiln", "install", *beside_torch]] * bool(beside_torch) + [[*installs, *others]] * bool(
-        others
-    )
+    groups = ((["torchkiln", "install"], beside_torch), (installs, others))
+    commands = [[*command, *names] for command, names in groups if names]
     caution = "" if python.is_conda else " (a few have other names on PyPI)"
     lines = "".join(f"\n  {process.shell_line(command)}" for command in commands)
     report.warn(

@@ -35,7 +35,7 @@ def is_needed(request: Request, installer: Installer) -> bool:
     extensions = []
 
     def claim(candidate: Candidate) -> bool:
-        extensions.append(candidate.lacked_torch or candidate.sdist is None)
+        extensions.append(candidate.may_be_extension())
         return extensions[-1]
 
     try:
@@ -101,7 +101,7 @@ def _newest_admitted(request: Request, installer: Installer) -> list[Wanted]:
         return []
     with suppress(KilnError):
         resolver = Resolver(installer, request, None, may_build=False)
-        found = resolver.resolve(named, (), lambda one: one.lacked_torch or not one.sdist)
+        found = resolver.resolve(named, (), Candidate.may_be_extension)
         versions = (pinned_version(one) for one in found.packages if one.name == "torch")
         return [Wanted("torch", SpecifierSet(f"<={version.public}")) for version in versions if version]
     return []

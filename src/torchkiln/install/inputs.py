@@ -58,7 +58,10 @@ def digest(
 
 
 def _packs_from_above(source: StagedSource) -> bool:
-    """What the compilers read there is seen, but not what a script at the project's top copies."""
+    """Tell whether a build script names a path above the project's folder.
+
+    What the compilers read there is seen, but not what a script at the project's top copies.
+    """
     files = (source.root / name for name in source.scripts)
     own = (file for file in files if file.parent == source.project and file.is_file())
     return any(_LOOKS_ABOVE.search(file.read_text(errors="replace")) for file in own)

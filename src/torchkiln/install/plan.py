@@ -205,9 +205,7 @@ class Plan:
             if not line.url
         ]
         with suppress(KilnError):
-            found = self.resolver.resolve(
-                stated, self.provided, lambda one: one.lacked_torch or not one.sdist
-            )
+            found = self.resolver.resolve(stated, self.provided, Candidate.may_be_extension)
             return {one.name: str(pinned_version(one) or "") for one in found.packages}
         return {}
 
@@ -353,7 +351,10 @@ def recorded_archs(installed: Distribution) -> tuple[str, ...]:
 
 
 def _predates_torch(installed: Distribution, torch: Distribution | None) -> bool:
-    """Another's build has no label, and may load beside a later torch whose classes have changed."""
+    """Tell whether an extension that torchkiln did not build has libraries older than the installed torch.
+
+    Another's build has no label, and may load beside a later torch whose classes have changed.
+    """
     if not torch or (installed.info / BuildRecord.FILE).exists() or not origin.recorded(installed):
         return False
     files = [installed.info.parent / name for name, elf in installed.libraries() if "libc10.so" in elf.needed]
@@ -393,7 +394,10 @@ def require_project(one: Wanted) -> None:
 
 
 def refuse_namesake(build: LocalBuild, first: LocalBuild) -> None:
-    """An environment holds one package of a name. What the user lists goes before what was only found."""
+    """Refuse a second, different source for one package name, or pass over it if it was only found.
+
+    An environment holds one package of a name. What the user lists goes before what was only found.
+    """
     is_found = build.wanted.by == "file" and not build.wanted.place
     if build.origin.source == first.origin.source or build.source.sha256 == first.source.sha256:
         return

@@ -108,7 +108,10 @@ def _add(planned: Plan, installed: Distribution, stack: ExitStack) -> None:
 
 
 def _from_its_recipe(installed: Distribution, pin: Wanted) -> Origin | None:
-    """A recipe for this very version stands for the package, unless that says that it came from elsewhere."""
+    """Return the origin of the recipe that can rebuild an installed package, if there is one.
+
+    A recipe for this very version stands for the package, unless that says that it came from elsewhere.
+    """
     found = origin.of_recipe(pin)
     if (installed.info / "direct_url.json").exists() and b".whl" not in (
         installed.info / "direct_url.json"

@@ -135,7 +135,7 @@ def use_of_torch(project: Path, files: Collection[str]) -> Use:
     script = _text(project / "setup.py")
     if "torch" in build_requirements(project) or _IMPORTS_TORCH.search(script):
         return Use.REQUIRED
-    return Use.OPTIONAL if _USES_TORCH.search(BuildScripts(project, own_files(files), ".").text) else Use.NONE
+    return Use.OPTIONAL if BuildScripts(project, own_files(files), ".").mention(_USES_TORCH) else Use.NONE
 
 
 def own_files(files: Collection[str]) -> set[str]:
@@ -224,7 +224,7 @@ def _is_extension(checkout: Checkout, folder: Path) -> bool:
     prefix = "" if folder == Path() else f"{folder.as_posix()}/"
     files = [name.removeprefix(prefix) for name in checkout.files if name.startswith(prefix)]
     project = checkout.root / folder
-    return bool(_USES_TORCH.search(BuildScripts(project, own_files(files), ".").text))
+    return BuildScripts(project, own_files(files), ".").mention(_USES_TORCH)
 
 
 def _states_requirements(project: Path) -> bool:

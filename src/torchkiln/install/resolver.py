@@ -41,6 +41,10 @@ class Candidate:
     lacked_torch: bool  # its build script has failed without torch
     refusal: KilnError | None  # why it may not be built
 
+    def may_be_extension(self) -> bool:
+        """Tell whether its script asked for torch, or it comes from a recipe or a URL."""
+        return self.lacked_torch or not self.sdist
+
 
 # Return whether the candidate is a torch extension, and so is taken care of.
 Claim = Callable[[Candidate], bool]

@@ -69,7 +69,10 @@ def collect(job: Job, config: Config) -> Observed:
 
 
 def _has_loose_files(job: Job, config: Config, outside: list[str]) -> bool:
-    """The user's own torch, Python and compiler may have their files anywhere."""
+    """Tell whether the build read outside files that belong to none of torch, Python and the compiler.
+
+    The user's own torch, Python and compiler may have their files anywhere.
+    """
     own, provider = job.cell.torch.environment, job.options.provider
     if not (outside and own):
         return bool(outside)

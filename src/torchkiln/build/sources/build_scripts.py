@@ -63,11 +63,6 @@ class BuildScripts:
         return "CMakeLists.txt" in self._by_base and any(re.search(r"""["'\s]cmake["' ]""", t) for t in code)
 
     @property
-    def text(self) -> str:
-        """All the scripts, less their URLs."""
-        return self._text
-
-    @property
     def names(self) -> frozenset[str]:
         return frozenset(self._texts)
 
@@ -79,7 +74,8 @@ class BuildScripts:
         # A copy of the environment can be read unseen.
         return frozenset(named.union(*(_QUOTED_NAME.findall(text) for text in texts if "environ" in text)))
 
-    def mention(self, pattern: str) -> bool:
+    def mention(self, pattern: str | re.Pattern[str]) -> bool:
+        """Tell whether a script holds the pattern outside its URLs."""
         return bool(re.search(pattern, self._text))
 
     def sources(self) -> set[str]:
