@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+import uuid
 from pathlib import Path
 
 from support import kernels
@@ -48,7 +49,8 @@ def compose(folder, source, names, *, unused=(), header_of=lambda name: 0, wrap=
     files = {f"torch/include/{name}": "\n".join(texts) + "\n" for name, texts in headers.items()}
     files["torch/include/ATen/Functions.h"] = "".join(f"#include <{name}>\n" for name in headers)
     files["sdk/sysroot/usr/include/codec.h"] = _CODEC
-    files["source/common.h"] = _COMMON
+    # An object from the cache has no report of pruning, and pytest may use a folder's name again.
+    files["source/common.h"] = f'{_COMMON}static_assert(true, "{uuid.uuid4()}");\n'
     lines = ['#include "common.h"', "#include <ATen/Functions.h>", *own, "int main() {", *values, "}", ""]
     files[f"source/{source}"] = "\n".join(lines)
     return write_files(folder, files)

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import uuid
 import zipfile
 
 import pytest
@@ -102,7 +103,7 @@ def test_develop_compiles_only_what_changed_and_leaves_nothing_for_a_wheel(tmp_p
     torchkiln(*develop, cwd=folder)
     assert python_in(env, "-c", TRAIN).stdout == "cu102 1.12.1+cu102\n"
     with (folder / "csrc/cpu.cpp").open("a") as source:
-        source.write(f'\nextern "C" const char* edited() {{ return "{tmp_path}"; }}\n')
+        source.write(f'\nextern "C" const char* edited() {{ return "{uuid.uuid4()}"; }}\n')
     assert "compiled: cpu.cpp\n" in torchkiln(*develop, cwd=folder).stdout
     torchkiln("build", "--variant", "cpu", "--torch", "1.12", "--builder", "native", "--no-test", cwd=folder)
     assert device_code(only_wheel(folder / "dist")) == set()
