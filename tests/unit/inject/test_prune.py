@@ -146,6 +146,65 @@ def test_a_member_that_is_defined_outside_its_class_goes_with_the_class():
     assert "A::size" in kept and "B" not in kept
 
 
+@pytest.mark.parametrize(
+    "member",
+    [
+        "int NAME() const;",
+        "static inline std::pair<int, long> NAME(int x = f(1, 2)) noexcept { return {x, x}; }",
+        "template <class T> ::at::Tensor& NAME(T) &&;",
+        '[[deprecated("no")]] void NAME() = delete;',
+        "using NAME = std::function<void(int)>;",
+        "struct NAME final : Base { int x; };",
+    ],
+)
+def test_a_member_stays_exactly_when_its_name_is_spelled(member):
+    torch = f"template <class U> class A {{ int a; public: {member} private: int b; }};"
+    assert member in code("A<int> x = NAME;", torch)
+    assert "{ int a; public: private: int b; };" in code("A<int> x;", torch)
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        "explicit A(int);",
+        "~A();",
+        "operator bool() const;",
+        "virtual void act();",
+        "void act() override;",
+        "void inherited();",
+        "friend void act(A);",
+        "B (data);",
+        "void (*data)(int);",
+        "B (B::*data)(int);",
+        "int act(), data;",
+        "int data : width(3);",
+        "std::function<void(int)> data;",
+        "struct Inner {} data;",
+        "using B::act;",
+    ],
+)
+def test_a_member_that_matters_without_being_named_stays(member):
+    assert member in code("A a;", f"struct B {{ virtual void inherited(); }}; struct A : B {{ {member} }};")
+
+
+def test_only_a_definition_that_may_be_virtual_keeps_its_class():
+    virtual = "struct V { V(); virtual int size(); };"
+    plain = "struct P { int size(); }; inline int P::size() {}"
+    assert code("", f"{virtual} inline V::V() {{}} {plain}") == ""
+    assert "V::size" in code("", f"{virtual} inline int V::size() {{}}")
+
+
+def test_a_table_for_python_stays_only_if_it_is_named_or_calls():
+    table = "static PyMethodDef methods[] = {{name, reinterpret_cast<PyCFunction>(f), 1UL << 2, sizeof(T)}};"
+    assert code("", table) == ""
+    assert "methods" in code("", table.replace("name", "name()"))
+
+
+def test_a_device_pass_needs_none_of_the_hosts_variables():
+    torch = "static Registration registration(1); __attribute__((device)) int counter;"
+    assert code("", torch, device=True) == "__attribute__((device)) int counter;"
+
+
 def test_pragmas_stay_and_keep_the_declaration_that_may_be_theirs():
     torch = "#pragma pack(push, 1)\nstruct A {};\n#pragma nv_exec_check_disable\ninline void f() {}\n"
     assert (
@@ -164,7 +223,7 @@ def test_a_device_pass_loses_only_the_bodies_of_plain_host_functions():
     torch = """struct A { A() : x{1} { one(); } template <class F> void each(F f) { two(); }
     __attribute__((device)) int get() { three(); } constexpr int size() { four(); } };
     inline auto make(A) { five(); } inline void run(A) { six(); }"""
-    own = "void f() { run(make(A())); seven(); }"
+    own = "void f() { run(make(A())); A().each(A().size() + A().get()); seven(); }"
     calls = r"(one|two|three|four|five|six|seven)\(\)"
     assert re.findall(calls, code(own, torch, device=True)) == ["two", "three", "four", "five", "seven"]
     assert len(re.findall(calls, code(own, torch))) == 7

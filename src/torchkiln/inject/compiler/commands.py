@@ -30,7 +30,7 @@ from .toolkits import Toolkits
 
 _SEARCH_PATHS = ("-I", "-isystem", "-iquote", "-idirafter")
 # The assembler's directives, in lower case, and gcc's mark for a precompiled header.
-_READS_ANOTHER_FILE = re.compile(rb'incbin|\.include[\s"\\]|pch_preprocess')
+_READS_ANOTHER_FILE = (rb"incbin", rb'\.include[\s"\\]', rb"pch_preprocess")
 # What the code that nvcc generates for the host includes.
 _STUBS_HEADERS = '#define __CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__\n#include "crt/host_runtime.h"\n'
 
@@ -177,7 +177,8 @@ class CompilerCommands:
         text = content.decode("latin-1")
         self._digests[step.files[-1]] = self.cache.digest(text)
         self.included.update(preprocessed.included_files(text))
-        if _READS_ANOTHER_FILE.search(content.lower()):
+        lower = content.lower()
+        if any(re.search(pattern, lower) for pattern in _READS_ANOTHER_FILE):  # quicker than one pattern
             self.reads_unseen_files = True
         if self._toolkits.prefix in content:
             self._holds_the_prefix = True

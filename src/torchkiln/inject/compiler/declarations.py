@@ -5,6 +5,7 @@ This is no parser. It knows the common forms, and takes any other to have an eff
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -46,9 +47,19 @@ _HAS_PARAMETERS = re.compile(
 )
 _PLAIN_CONSTANT = re.compile(r"(?:static )?const (?:char|bool|double|float|u?int\w*)\b[ *]*\w+ ?=[^@$,+]*;$")
 _FIRST_ARGUMENT = re.compile(r"template ?<([^<>]*)> ?(?:struct|class) [^<{]*< ?(?:\w*::)*(\w+) ?[<,>]")
+# These are structs of C, so only a call in the initializer could have an effect.
+_PYTHONS_TABLE = re.compile(r"static Py(?:MethodDef|Type_Slot|Type_Spec) \w+ ?(?:\[\])? ?= ?\{\} ?;$")
+_CALLS = re.compile(r"\b(?!sizeof)\w+\s*[({]|\b(?!\w+_cast|\d)\w+\s*<|\+\+|--|\bnew\b")
 _MEMBER = re.compile(r"[^@=]*?\b(\w+) ?[~`]? ?:: ?(?:\w+ ?[~`]? ?@|operator\b)")
 _OWNER = re.compile(r"[^@=]*?(\w+) ?~(?: ?:: ?\w+)+ ?[@=\[{;]")
 _FRIEND_WITH_A_BODY = re.compile(r"\bfriend\b[^;{}]*\{")
+_MUST_STAY_IN_CLASS = re.compile(
+    r"\b(?:virtual|override|final(?! ?[:{])|friend|operator|enum)\b|[<>$]|\} ?[^;]"
+)
+_SPECIFIERS = re.compile(
+    r"\b(?:const|volatile|mutable|static|inline|constexpr|explicit|typename|struct|class)\b"
+)
+_MEMBER_FUNCTION = re.compile(r" *(?:::)?\w(?:[\w ~`*&]|::)*?[ ~`*&](?<!:: )(\w+) ?@(?! ?[@\[])[^,]*$")
 _KEYWORDS = {"void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "const"}
 
 
@@ -128,6 +139,7 @@ def is_function(outline: str) -> bool:
     return "@" in short or "$" in short or "operator" in short
 
 
+@functools.lru_cache(maxsize=None)
 def _without_groups(outline: str) -> str:
     """Write `@` for parentheses, `$f$` for `(*f)`, `~` for `<T>` and a backtick for `<>`. Attributes go."""
     text = _POINTER.sub(r"$\1$", outline)
@@ -171,15 +183,36 @@ def _classified(outline: str, code: str) -> Declared:
         friends = _FRIEND_WITH_A_BODY.findall(code) if "friend" in code else ()
         return _class(found, outline) if all(found[1] in friend for friend in friends) else Declared()
     kind = "alias" if is_type else "namespace" if rest.startswith("namespace ") else ""
-    if not (is_template or kind or _is_idle(rest, outline)):
-        return _HAS_EFFECT
+    is_table = _PYTHONS_TABLE.match(rest) and not _CALLS.search(code.partition("=")[2])
+    has_effect = not (is_template or kind or is_table or _is_idle(rest, outline))
     if is_template and not kind and _is_variable(rest, outline):
         owner = _OWNER.match(rest)
         return Declared(spreads=(owner[1],) if owner else _names(rest))
     member = _MEMBER.match(rest) if "::" in rest and rest.endswith(("}", "= default;")) else None
     is_unnamed = re.search(r"[<>]|\boperator\b", short)
     known = () if is_unnamed else _names(rest)
-    return Declared(known, "member", member[1]) if member else Declared(known, kind)
+    return Declared(known, "member" if member else kind, member[1] if member else "", has_effect)
+
+
+def class_head(outline: str) -> str:
+    """Return what stands before the body of the class that this defines, or "" for anything else."""
+    rest = _TEMPLATE.sub("", _without_groups(outline), 1)
+    found = _CLASS.match(rest)
+    return rest[: found.start(3)] if found and found[3] else ""
+
+
+def member_name(outline: str, code: str) -> str:
+    """Name a member function, alias or inner class. Anything else, and so all data, gets ""."""
+    rest = _TEMPLATE.sub("", _without_groups(outline), 1)
+    if _MUST_STAY_IN_CLASS.search(rest):
+        return ""
+    if re.match(r"using \w+ ?=[^;]*;$", rest):
+        return rest[6:].partition("=")[0].strip()
+    inner = _CLASS.match(rest)
+    if inner:
+        return "" if "friend" in code else inner[1]
+    function = None if rest.startswith("typedef ") else _MEMBER_FUNCTION.match(_SPECIFIERS.sub("", rest))
+    return function[1] if function and function[1] not in _KEYWORDS else ""
 
 
 def _class(found: re.Match[str], outline: str) -> Declared:
@@ -214,7 +247,8 @@ def _is_idle(rest: str, outline: str) -> bool:
     if rest.endswith(("}", "= delete;")):
         return rest[-1] == ";" or bool(_INLINE.search(head))
     # `static T x(1);` is a variable. Without one of these words, a header could not define one.
-    return not re.search(r"\b(?:static|inline|const\b[^*&]*$)", head) or bool(_HAS_PARAMETERS.search(outline))
+    may_be_a_variable = re.search(r"\b(?:static|inline|const\b[^*&]*$)", head)
+    return not may_be_a_variable or bool(_HAS_PARAMETERS.search(re.sub(r"decltype\([^()]*\)", "T", outline)))
 
 
 def _names(rest: str) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import re
 from typing import Iterator
 
 from . import declarations
-from .declarations import Span
+from .declarations import Declared, Span
 from .folders import Folders
 
 # The preprocessor writes 1 where it enters a file, and 2 where it returns to one. `#line` gives neither.
@@ -22,6 +22,9 @@ POSITIONAL_DIRECTIVE = re.compile(
     r"|GCC (?:diagnostic|system_header|visibility|push_options|pop_options|target|optimize))"
 )
 _VIRTUAL = re.compile(r"virtual\b[^;{]*")
+_INSTANTIATED = re.compile(r"template\s+(?:class|struct|union)\b[^<;{]*?(\w+)\s*<")
+_CALLED = re.compile(r"(\w+)\s*[()]")
+_LABELS = re.compile(r"^(?:(?:public|private|protected)\s*:\s*)+")
 _DIRECTIVE = re.compile(r"\n(#(?! \d)[^\n]*)")
 _BODY_MATTERS = re.compile(r"template|constexpr|consteval|auto\b|\(\(device\)\)")
 
@@ -42,42 +45,52 @@ class Spelled:
 
 
 class Declaration:
-    """One declaration of torch's. `start` and `end` are offsets into its stretch."""
+    """One declaration of torch's, or a member of one. `start` and `end` are offsets into its stretch."""
 
-    def __init__(self, stretch: Stretch, span: Span) -> None:
+    def __init__(self, stretch: Stretch, span: Span, owner: Declaration | None = None) -> None:
         self.code = stretch.code[span.start : span.end].lstrip()
+        self.outline = span.outline
+        if owner:
+            self.code, self.outline = _LABELS.sub("", self.code, 1), _LABELS.sub("", self.outline, 1)
+            name = declarations.member_name(self.outline, self.code)
+            self.declared = Declared((name,) if name else ())
+        else:
+            self.declared = declarations.declared(self.outline, self.code)
         self.start, self.end = span.end - len(self.code), span.end
-        self.declared = declarations.declared(span.outline, self.code)
         self.follows_a_pragma = bool(stretch.pragmas and _pragmas(stretch.text[span.start : self.start]))
-        self._stretch, self._span = stretch, span
-        self._bodies: list[tuple[int, int]] | None = None
+        # What stands before the body, if this defines a class.
+        self.head = declarations.class_head(self.outline) if span.body and self.outline[-1] == ";" else ""
+        self._stretch, self._opening = stretch, span.body
+        self._bodies_matter: bool = bool(
+            span.body and ((owner and owner._bodies_matter) or _BODY_MATTERS.search(self.outline))
+        )
+        self._members: list[Declaration] | None = None
         self._mentions: dict[bool, Spelled] = {}
 
-    def host_bodies(self) -> list[tuple[int, int]]:
-        """Locate the bodies of its functions that neither device code nor a constant expression can use."""
-        if self._bodies is None:
-            self._bodies = list(_host_bodies(self._stretch.code, self._span))
-        return self._bodies
+    def members(self) -> list[Declaration]:
+        """Split a class into its members, unless a pragma in it may belong to one."""
+        if self._members is None:
+            stretch, spans = self._stretch, None
+            if self.head and not (stretch.pragmas and _pragmas(stretch.text[self.start : self.end])):
+                close = stretch.code.rfind("}", 0, self.end)
+                spans = declarations.split(stretch.code, self._opening + 1, close)
+            self._members = [Declaration(stretch, span, self) for span in spans or ()]
+        return self._members
 
-    def mentions(self, *, without_host_bodies: bool) -> Spelled:
-        if without_host_bodies not in self._mentions:
-            cuts = self.host_bodies() if without_host_bodies else []
-            edges = [self.start, *(edge for cut in cuts for edge in cut), self.end]
-            pieces = (self._stretch.code[start:end] for start, end in zip(edges[::2], edges[1::2]))
-            self._mentions[without_host_bodies] = Spelled(" ".join(pieces))
-        return self._mentions[without_host_bodies]
+    def host_body(self) -> tuple[int, int] | None:
+        """Locate a function's body, if neither device code nor a constant expression can use it."""
+        is_needed = self._bodies_matter or self.outline[-1] != "}" or "((device))" in self.code
+        return (self._opening, self.end) if self._opening and not is_needed else None
 
-
-def _host_bodies(code: str, span: Span) -> Iterator[tuple[int, int]]:
-    if not span.body or _BODY_MATTERS.search(span.outline):
-        return
-    close = code.rfind("}", span.body, span.end)
-    if re.match(r"(?:(?:public|private|protected) ?: ?)*(?:struct|class) [^=]*\{\} ?;$", span.outline):
-        if not declarations.is_function(span.outline):
-            for member in declarations.split(code, span.body + 1, close) or ():
-                yield from _host_bodies(code, member)
-    elif span.outline.endswith("}") and "((device))" not in code[span.body : close]:
-        yield span.body, close + 1
+    def mentions(self, *, without_host_body: bool) -> Spelled:
+        """Return what it spells, apart from its members."""
+        if without_host_body not in self._mentions:
+            start, end = (without_host_body and self.host_body()) or (self.end, self.end)
+            if self.members():
+                start, end = self.members()[0].start, self.members()[-1].end
+            code = self._stretch.code
+            self._mentions[without_host_body] = Spelled(f"{code[self.start : start]} {code[end : self.end]}")
+        return self._mentions[without_host_body]
 
 
 class Stretch:
@@ -90,7 +103,8 @@ class Stretch:
         self.is_whole = spans is not None
         self.ends_in_a_pragma = bool(self.pragmas and _pragmas(text[spans[-1].end if spans else 0 :]))
         self.mentions = Spelled(" ".join(self.pragmas if is_torchs else [self.code, *self.pragmas]))
-        self.virtual_names = _WORD.findall(" ".join(_VIRTUAL.findall(self.code)))
+        self.virtual_names = _CALLED.findall(" ".join(_VIRTUAL.findall(self.code)))
+        self.instantiated = _INSTANTIATED.findall(self.code)
         # In order: the namespaces that each `{` opens, None for each `}`, and torch's declarations.
         self.items: list[tuple[str, ...] | Declaration | None] = []
         for span in spans or ():
@@ -111,6 +125,7 @@ class Reader:
     def __init__(self, torch_headers: Folders) -> None:
         self._torch_headers = torch_headers
         self._stretches: dict[tuple[str, bool], Stretch] = {}
+        self._is_torchs: dict[str, bool] = {}
 
     def read(self, text: str) -> list[Stretch]:
         """Cut the text into stretches, which give it back when they are joined."""
@@ -139,7 +154,9 @@ class Reader:
             yield text[start : marker.start()], open_files[-1]
             start = marker.start()
             if marker[2] == "1":
-                open_files.append(self._torch_headers.hold(unquoted(marker[1])))
+                if marker[1] not in self._is_torchs:
+                    self._is_torchs[marker[1]] = self._torch_headers.hold(unquoted(marker[1]))
+                open_files.append(self._is_torchs[marker[1]])
             elif len(open_files) > 1:
                 open_files.pop()
         yield text[start:], open_files[-1]
