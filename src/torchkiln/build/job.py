@@ -111,7 +111,6 @@ class Observed:
     hard_coded_archs: frozenset[tuple[str, ...]]
     compiled: frozenset[str]  # hashes of the files that the compilers read, apart from the toolchain's
     compiled_outside: frozenset[str]  # those of them that are not in the source
-    read_outside: bool  # the compilers read files of neither the source, a compiler nor an installed package
     swallowed: tuple[Finding, ...]  # compiles and links that failed, while the build went on
 
 

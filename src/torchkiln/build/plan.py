@@ -34,7 +34,6 @@ class Built:
     findings: tuple[Finding, ...]  # warnings, and waived errors
     device_code: str  # such as "sm_80, compute_80"
     notes: tuple[str, ...]  # for this machine's user, and not for the record
-    read_outside: bool  # the compilers read files that are in neither the source nor the toolchain
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ def build(planned: PlannedCell, folder: Path) -> Built | None:
         notes = (
             first_use.notes(tree, job.source) if job.options.as_is else findings.notes(job, packed, expected)
         )
-        return Built(artifact, tuple(found), device_code, notes, output.observed.read_outside)
+        return Built(artifact, tuple(found), device_code, notes)
 
 
 def _unpack_and_check(job: Job, builder: Builder, output: BuildOutput, tree: Path) -> list[Finding]:

@@ -81,8 +81,6 @@ class Installation:
         for offer in planned.offers if _ORDINARY not in planned.failures else ():
             with planned.attempting(offer.artifact.name):
                 self._install_offer(offer)
-        for build, installed in planned.current:
-            self._place(build, installed)
         while planned.builds or self._waiting:
             self._build_side_by_side()
         if planned.wish.choices.options.test and self._new:

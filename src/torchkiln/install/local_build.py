@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from torchkiln import report, settings
+from torchkiln import __version__, report, settings
 from torchkiln.audit import names
 from torchkiln.build import develop, findings, masking, run
 from torchkiln.build.backends import workspace
@@ -20,7 +20,7 @@ from torchkiln.errors import BadInput, Failed
 from torchkiln.formats.base import Metadata
 from torchkiln.host import gpu
 from torchkiln.host.interpreter import Interpreter
-from torchkiln.install import inputs, origin as origins, ready_made, repository
+from torchkiln.install import origin as origins, ready_made, repository
 from torchkiln.install.origin import Origin
 from torchkiln.install.wanted import Wanted, fragment_of
 from torchkiln.model import platforms, requirements
@@ -29,9 +29,10 @@ from torchkiln.model.cell import Cell
 from torchkiln.model.variant import Variant
 from torchkiln.packages.installed import Distribution
 from torchkiln.recipes import cells, load
-from torchkiln.recipes.schema import Recipe, StagedSource
-from torchkiln.store import cache
+from torchkiln.recipes.schema import UPSTREAM_ARCHS, Recipe, StagedSource
+from torchkiln.store import cache, hashing
 from torchkiln.toolchain import local, selection
+from torchkiln.toolchain.own import Host
 
 
 @dataclass(frozen=True)
@@ -160,9 +161,10 @@ class LocalBuild:
         return [*lines, f"download what the cache lacks of {', '.join(tools)}; torch stays as it is"]
 
     @property
-    def shell_variables(self) -> list[str]:
-        """The names of the shell's variables that may steer this project's build."""
-        return workspace.steering_variables(self.source, settings.environment())
+    def shell_variables(self) -> dict[str, str]:
+        """The shell's variables that may steer this project's build."""
+        shell = settings.environment()
+        return {name: shell[name] for name in workspace.steering_variables(self.source, shell)}
 
     @property
     def build_requirements(self) -> set[str]:
@@ -172,13 +174,29 @@ class LocalBuild:
             *(() if self.origin.recipe else repository.build_requirements(self.source.project)),
         } - {"torch"}
 
-    def inputs(self, present: Mapping[str, Distribution]) -> str:
-        others = [one for name, one in present.items() if name != self.name]
-        return (
-            ""
-            if self.origin.editable
-            else inputs.digest(self.recipe, self.source, self.cell, self.options, others)
-        )
+    def key(self, present: Mapping[str, Distribution]) -> str:
+        """Return a hash that tells this build of a release from any other, but for its archs.
+
+        A folder has none, and nor has a release that is compiled against an extension from a folder.
+        """
+        needed = (present[name] for name in self.build_requirements & present.keys())
+        extensions = {one: known for one in needed if (known := origins.own(one))}
+        needs_a_folder = any("path" in known.source and not known.key for known in extensions.values())
+        if self.folder or self.origin.editable or needs_a_folder:
+            return ""
+        recipe, options, torch, host = self.recipe, self.options, self.cell.torch, self.options.provider
+        parts = {
+            "source": [self.source.sha256, self.origin.source.get("rev"), recipe.source.subdirectory],
+            "recipe": [recipe.recorded, recipe.build.config_settings, recipe.build.env, recipe.waivers],
+            "options": [options.port, options.fast_compile, options.cuda_archs == UPSTREAM_ARCHS],
+            "variables": [options.switches, self.shell_variables],
+            "torch": [self.cell.id, torch.version, torch.cxx11_abi, torch.glibc],
+            "toolchain": [__version__, str(options.cuda_home)],
+            "host": isinstance(host, Host)
+            and [host.compiler.version, host.interpreter.glibc, str(host.cuda_home)],
+            "extensions": {one.name: [one.version, known.key] for one, known in extensions.items()},
+        }
+        return hashing.value_sha256(parts)[:32]
 
     def obtain(self, machine: Callable[[], Machine], present: Mapping[str, Distribution]) -> Wheel:
         """Take a wheel that somebody has built, or build one that has passed its load test."""
@@ -195,28 +213,27 @@ class LocalBuild:
                 gpus, hashes = self.options.cuda_archs, self.wanted.hashes
                 if taken := ready_made.from_authors(self.recipe, self.cell, machine(), gpus, folder, hashes):
                     return Wheel(taken[0], replace(self.origin, wheel=taken[1]))
-            return self._shared_or_compiled(self.inputs(present), machine, folder)
+            return self._shared_or_compiled(self.key(present), machine, folder)
 
-    def _shared_or_compiled(self, digest: str, machine: Callable[[], Machine], folder: Path) -> Wheel:
-        wheelhouse, key = self.choices.wheelhouse, f"{self.name}-{self.cell.label.local}-{digest}"
-        if wheelhouse and digest and (wheelhouse / key).is_dir():
-            shared = ready_made.from_wheelhouse(wheelhouse / key, machine(), self.cell, self.archs, folder)
+    def _shared_or_compiled(self, key: str, machine: Callable[[], Machine], folder: Path) -> Wheel:
+        wheelhouse, entry = self.choices.wheelhouse, f"{self.name}-{self.cell.label.local}-{key}"
+        if wheelhouse and key and (wheelhouse / entry).is_dir():
+            shared = ready_made.from_wheelhouse(wheelhouse / entry, machine(), self.cell, self.archs, folder)
             if shared:
-                return Wheel(shared, self._with_choices(digest))
-        artifact, read_outside = self._compile(folder / "dist")
+                return Wheel(shared, self._with_choices(key))
+        artifact = self._compile(folder / "dist")
         assert artifact.local_file and artifact.record
-        digest = "" if read_outside else digest
-        read = {name: settings.get(name) or "" for name in self.shell_variables}
+        secrets = artifact.record.secrets or masking.secrets_among(self.shell_variables)
         reasons = {
-            "depends on files outside its folder": not digest,
-            "may hold a private variable's value": artifact.record.secrets or masking.secrets_among(read),
+            "comes from a folder, which may change": not key,
+            "may hold a private variable's value": secrets,
             "has not been tested": not self.options.test,
         }
         if wheelhouse and (reason := next((text for text, holds in reasons.items() if holds), None)):
             report.info(f"it {reason}, so it is not left in {wheelhouse}")
         elif wheelhouse:
-            ready_made.share(artifact.local_file, wheelhouse / key)
-        return Wheel(artifact.local_file, self._with_choices(digest), artifact)
+            ready_made.share(artifact.local_file, wheelhouse / entry)
+        return Wheel(artifact.local_file, self._with_choices(key), artifact)
 
     def require_the_same_package(self, built: Metadata) -> None:
         """Refuse another name than was asked for, and a rebuild with another version or fewer modules."""
@@ -256,7 +273,7 @@ class LocalBuild:
         )
         return not any(is_switch)
 
-    def _compile(self, dist: Path) -> tuple[Artifact, bool]:
+    def _compile(self, dist: Path) -> Artifact:
         results = run.build(
             [(self.recipe, self.cell)], replace(self.options, dist=dist), {self.recipe.name: self.source}
         )
@@ -274,12 +291,12 @@ class LocalBuild:
             report.warn(f"{one.code}: {one.path} {one.message}")
         for note in own.built.notes:
             report.warn(note)
-        return own.artifact, own.built.read_outside
+        return own.artifact
 
-    def _with_choices(self, digest: str) -> Origin:
+    def _with_choices(self, key: str) -> Origin:
         """Add what a rebuild must repeat. Of the shell's variables and of secrets, only names are kept."""
         choices = self.choices
-        given = {name: value for name, value in choices.options.env.items() if name != "TORCH_CUDA_ARCH_LIST"}
+        given = choices.options.switches
         private = masking.secrets_among(
             given | {name: " ".join(values) for name, values in choices.config_settings.items()}
         )
@@ -293,7 +310,7 @@ class LocalBuild:
                 name: values for name, values in choices.config_settings.items() if name not in private
             },
             unrecorded=(*private, *self.shell_variables),
-            inputs=digest,
+            key=key,
         )
 
 

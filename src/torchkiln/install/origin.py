@@ -42,7 +42,7 @@ class Origin:
     env: dict[str, str] = field(default_factory=dict)
     config_settings: dict[str, tuple[str, ...]] = field(default_factory=dict)
     unrecorded: tuple[str, ...] = ()  # the names of variables and settings whose values are not kept
-    inputs: str = ""  # a hash of all that went into the build, where that is known
+    key: str = ""  # as `LocalBuild.key` gave it
 
     def __str__(self) -> str:
         source = self.source

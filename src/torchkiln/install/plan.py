@@ -11,22 +11,19 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 from torchkiln import report
-from torchkiln.audit import names
 from torchkiln.audit.environment import Environment
 from torchkiln.build.sources import fetch, git
-from torchkiln.doctor import extensions, machine
+from torchkiln.doctor import machine
 from torchkiln.errors import BadInput, Failed, KilnError
 from torchkiln.index import catalogue
-from torchkiln.install import from_index, origin, repository, wanted
+from torchkiln.install import from_index, keeping, origin, repository, wanted
 from torchkiln.install.installers import Installer
 from torchkiln.install.local_build import BuildChoices, LocalBuild
 from torchkiln.install.own_torch import FAMILY, OwnTorch, pinned_version
 from torchkiln.install.repository import Use
 from torchkiln.install.resolver import Candidate, Resolution, Resolver
 from torchkiln.install.wanted import Request, Wanted
-from torchkiln.model import archs, platforms, requirements
-from torchkiln.model.codec import read_json
-from torchkiln.model.records import BuildRecord
+from torchkiln.model import platforms, requirements
 from torchkiln.packages.installed import Distribution
 from torchkiln.recipes import load
 from torchkiln.store import failures
@@ -57,7 +54,7 @@ class Plan:
         self.own = OwnTorch(python.torch, python.python, present) if python.torch else None
         self.builds: list[LocalBuild] = []  # still to be made
         self.offers: list[from_index.Offer] = []
-        self.current: list[tuple[LocalBuild, Distribution]] = []  # installed as they would be built
+        self.current: list[tuple[LocalBuild, Distribution]] = []  # releases that are installed already
         self.failures = dict(request.failures)
         self.provided: dict[str, LocalBuild | None] = {}  # all names that the installer must leave alone
         self._is_lone = len(request.wanted) == 1
@@ -73,7 +70,7 @@ class Plan:
         self.resolver.unfit |= {
             one.name
             for one in request.wanted
-            if _was_built_otherwise(present.get(one.name), one, wish.choices)
+            if keeping.was_built_otherwise(present.get(one.name), one, wish.choices)
         }
 
     @cached_property
@@ -87,15 +84,7 @@ class Plan:
 
     def misfits(self, among: Iterable[str]) -> set[str]:
         """Return those of these names that are installed, and do not fit this torch or GPU."""
-        present = self.installer.distributions()
-        compiled = [
-            name
-            for name in set(among) - {*FAMILY}
-            if name in present and present[name].is_torch_extension(names.is_torch)
-        ]
-        examined = extensions.check(self.machine(), compiled) if compiled and self.own else ()
-        broken = {requirements.name_of(one.name) for one in examined if not one.ok}
-        return broken | {name for name in compiled if _predates_torch(present[name], present.get("torch"))}
+        return keeping.misfits({*among}, self.installer.distributions(), self.machine) if self.own else set()
 
     @contextmanager
     def attempting(self, subject: str) -> Iterator[None]:
@@ -148,7 +137,7 @@ class Plan:
         return self.own.sift(others, self.resolver.distrusted) if self.own else others
 
     def add(self, build: LocalBuild) -> None:
-        """Plan a build, unless that very build is installed."""
+        """Plan a build, unless it is of a listed release that is installed."""
         if other := self.provided.get(build.name):
             refuse_namesake(build, other)
             return
@@ -161,12 +150,13 @@ class Plan:
         build.settle(self.installer.python)
         if build.folder:
             name_empty_submodules(build.folder)
-        if build.wanted.by != "command" and (installed := self._as_it_would_be_built(build)):
+        present = self.installer.distributions()
+        installed = keeping.same_release(build, present) if build.wanted.by != "command" else None
+        if installed and installed.name not in self.resolver.unfit and not self.misfits([installed.name]):
             self.current.append((build, installed))
             self.provided[installed.name] = build
             return
         self.builds.append(build)
-        present = self.installer.distributions()
         # uv's answer for the ordinary ones is not needed, since a build gets its own copies of those.
         if lacking := build.build_requirements - {
             *present,
@@ -313,73 +303,11 @@ class Plan:
             self.add(build)
         return True
 
-    def _as_it_would_be_built(self, build: LocalBuild) -> Distribution | None:
-        present = self.installer.distributions()
-        for installed in present.values():
-            if not (known := origin.own(installed)):
-                continue
-            if not build.wanted.url:
-                is_same = (
-                    installed.name == build.name
-                    and installed.name not in self.resolver.unfit
-                    and str(pinned_version(build.wanted)) == installed.version.partition("+")[0]
-                )
-            else:
-                is_same = (
-                    known.source.get("path") == build.origin.source.get("path")
-                    and bool(known.inputs)
-                    and known.inputs == build.inputs(present)
-                )
-            if (
-                is_same
-                and not self.misfits([installed.name])
-                and _has_archs(installed, build.options.cuda_archs)
-            ):
-                return installed
-        return None
-
 
 def name_empty_submodules(folder: Path) -> None:
     for empty in git.empty_submodules(folder):
         shown = empty.relative_to(Path.cwd()) if empty.is_relative_to(Path.cwd()) else empty
         report.info_once(f"warning: {shown} is an empty git submodule; `{git.FILL_SUBMODULES}` fills it")
-
-
-def recorded_archs(installed: Distribution) -> tuple[str, ...]:
-    file = installed.info / BuildRecord.FILE
-    return read_json(BuildRecord, file).archs if file.is_file() else ()
-
-
-def _predates_torch(installed: Distribution, torch: Distribution | None) -> bool:
-    """Tell whether an extension that torchkiln did not build has libraries older than the installed torch.
-
-    Another's build has no label, and may load beside a later torch whose classes have changed.
-    """
-    if not torch or (installed.info / BuildRecord.FILE).exists() or not origin.recorded(installed):
-        return False
-    files = [installed.info.parent / name for name, elf in installed.libraries() if "libc10.so" in elf.needed]
-    return any(file.stat().st_mtime < torch.info.stat().st_mtime for file in files)
-
-
-def _was_built_otherwise(installed: Distribution | None, one: Wanted, choices: BuildChoices) -> bool:
-    """Tell whether the options ask for another build than the one of ours that is installed."""
-    known = installed and origin.own(installed)
-    if not (installed and known) or known.index:
-        return False
-    options, settings = choices.options, {**one.config_settings, **choices.config_settings}
-    if known.wheel:
-        return choices.shape_the_build or bool(settings)
-    variables = {name: value for name, value in options.env.items() if name != "TORCH_CUDA_ARCH_LIST"}
-    is_same = variables.items() <= known.env.items() and settings.items() <= known.config_settings.items()
-    return not (
-        is_same
-        and str(choices.variant or known.variant) == known.variant
-        and _has_archs(installed, options.cuda_archs)
-    )
-
-
-def _has_archs(installed: Distribution, asked: Sequence[str]) -> bool:
-    return {*map(archs.bare, asked)} - {"upstream"} <= {*map(archs.bare, recorded_archs(installed))}
 
 
 def require_project(one: Wanted) -> None:

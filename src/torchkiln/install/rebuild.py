@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from torchkiln import report, settings
 from torchkiln.errors import BadInput, Failed, Unavailable
 from torchkiln.formats import torches
-from torchkiln.install import from_index, origin, plan, uv_project
+from torchkiln.install import from_index, keeping, origin, uv_project
 from torchkiln.install.installation import Installation, Outcome, Say
 from torchkiln.install.installers import Installer
 from torchkiln.install.local_build import BuildChoices, LocalBuild
@@ -44,7 +44,11 @@ def rebuild(wish: Wish, asked: Sequence[str], installer: Installer, say: Say) ->
         stale = [
             name for name in torches.COMPANIONS if name in present and not planned.own.has_companion(name)
         ]
-        names = names or sorted({*planned.misfits(present), *stale})
+        if not names:
+            unknown = [name for name, one in present.items() if keeping.is_for_an_unknown_torch(one)]
+            for name in unknown:
+                report.info(f"nothing records which torch {name} was built for, so it is built again")
+            names = sorted({*planned.misfits(present), *stale, *unknown})
         if not names:
             say(f"{python.executable}: every extension fits torch {python.torch.version}")
             return Outcome()
@@ -133,7 +137,7 @@ def _as_before(choices: BuildChoices, known: Origin, installed: Distribution) ->
     return replace(
         choices,
         options=options,
-        earlier_archs=plan.recorded_archs(installed),
+        earlier_archs=keeping.recorded_archs(installed),
         variant=variant,
         config_settings={**known.config_settings, **choices.config_settings},
     )

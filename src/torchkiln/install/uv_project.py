@@ -17,7 +17,7 @@ from torchkiln import process, report, settings
 from torchkiln.errors import BadInput, Failed
 from torchkiln.host import interpreter
 from torchkiln.host.interpreter import Interpreter
-from torchkiln.install import hook, installers, origin, plan, repository, wanted
+from torchkiln.install import hook, installers, keeping, origin, plan, repository, wanted
 from torchkiln.install.installation import Outcome, Say
 from torchkiln.install.installers import Installer
 from torchkiln.install.local_build import LocalBuild
@@ -104,6 +104,7 @@ def sync(
                 "run: uv add --frozen torch",
             )
         unfit = Plan(wish, Request(), installer, stack).misfits(names)
+        unfit |= {name for name in present.keys() & names if keeping.is_for_an_unknown_torch(present[name])}
         # uv does not notice an edit to a C++ file.
         in_folders = {one.name for one in sources(folder, installer.python.python) if one.path}
         again = sorted(unfit | ({*names} - present.keys()) | (in_folders & {*names}))

@@ -81,29 +81,37 @@ def test_a_repository_runs_after_one_command_and_a_second_does_what_is_left(tmp_
 
     write_files(root, {"submodules/fused/answer.h": "#define ANSWER 1\n", "VERSION": "4"})
     second = kiln(python, "install", ".", "--json", cwd=root)
-    assert "attention" not in json.loads(second.stdout)["installed"] and "keep attention" in second.stderr
+    assert json.loads(second.stdout)["installed"].keys() == {"attention", "fused", "paper"}
     assert says(python, TRAIN, cwd=root) == "1 2 3 4"
     assert not list(root.glob("submodules/**/*.so"))
 
 
-def test_what_is_kept_is_built_again_when_its_source_or_its_switch_changes(tmp_path, python):
-    prelude = "open('answer.h', 'a').write('#define MORE ' + os.getenv('WITH_MORE', '0'))"
-    project = op(tmp_path / "paper/ops", "ops", answer="(1 + MORE)", prelude=prelude)
+def test_a_folder_is_built_again_whatever_its_build_reads(tmp_path, python):
+    """No pattern finds this variable or this file in the script, and no compiler opens the file."""
+    prelude = f"""
+from_outside = open({str(tmp_path / "number")!r}).read()
+open('answer.h', 'w').write(f"#define ANSWER ({{from_outside}} + {{os.getenv('with_more'.upper(), 0)}})")
+"""
+    op(tmp_path / "paper/ops", "ops", prelude=prelude)
     answers = []
-    for number, variables in ((1, {}), (2, {}), (2, {"WITH_MORE": 10})):
-        write_files(project, {"answer.h": f"#define ANSWER ({number} + MORE)\n"})
-        kiln(python, "install", tmp_path / "paper", "--no-test", **variables)
+    for number, variables in (("1", {}), ("2", {}), ("2", {"WITH_MORE": 10})):
+        write_files(tmp_path, {"number": number})
+        kiln(python, "install", tmp_path / "paper", "--wheelhouse", tmp_path / "house", **variables)
         answers.append(answer(python, "ops"))
-    assert answers == ["1", "2", "12"]
+    assert answers == ["1", "2", "12"] and not (tmp_path / "house").exists()
+
+
+def test_a_listed_release_is_kept_until_its_commit_or_a_switch_changes(tmp_path, python):
+    prelude = "open('answer.h', 'a').write('#define MORE ' + os.getenv('WITH_MORE', '0'))"
+    first = commit_all(remote := op(tmp_path / "remote", "ops", answer="(1 + MORE)", prelude=prelude))
+    second = commit_all(write_files(remote, {"answer.h": "#define ANSWER (2 + MORE)\n"}))
+    found = []
+    for commit, variables in ((first, {}), (first, {}), (second, {}), (second, {"WITH_MORE": 10})):
+        write_files(tmp_path, {"r.txt": f"ops @ git+{remote.as_uri()}@{commit}"})
+        said = kiln(python, "install", "-r", "r.txt", "--no-test", cwd=tmp_path, **variables).stdout
+        found.append((answer(python, "ops"), "keep ops" in said))
+    assert found == [("1", False), ("1", True), ("2", False), ("12", False)]
     assert "10" not in json.loads((info(python, "ops") / "torchkiln-origin.json").read_text())["env"].values()
-
-
-def test_a_build_that_reads_a_header_outside_its_folder_is_never_kept(tmp_path, python):
-    op(tmp_path / "paper/ops", "ops", files={"answer.h": '#include "../shared.h"\n'})
-    for number in ("1", "2"):
-        root = write_files(tmp_path / "paper", {"shared.h": f"#define ANSWER {number}\n"})
-        kiln(python, "install", root, "--no-test")
-        assert answer(python, "ops") == number
 
 
 def test_an_empty_submodule_that_is_listed_and_a_namesake_are_named(tmp_path, python):
@@ -198,10 +206,14 @@ def test_rebuild_repairs_what_pip_and_an_editable_install_left(tmp_path, python)
         PYTHONPATH=tmp_path / "tools",
     )
     assert says(python, "import torch, by_pip") == "", built.stderr
+    (installer := info(python, "by_pip") / "INSTALLER").write_text("conda\n")
     assert "every extension fits" in kiln(python, "rebuild").stdout
+    installer.write_text("pip\n")
     kiln(python, "install", "-e", edited := op(tmp_path / "edited", "edited", answer=2))
     assert says(python, "import edited; print(edited.__file__)").startswith(str(edited))
     upgrade_torch(python)
+    # As after a copy of the environment, the files' times tell nothing.
+    os.utime(info(python, "torch"), (0, 0))
     write_files(edited, {"answer.h": "#define ANSWER 3\n"})
     kiln(python, "rebuild", "--variant", "cpu")
     kiln(python, "rebuild", "edited")
@@ -291,16 +303,15 @@ def test_a_project_with_its_sources_elsewhere_is_built_here(python):
     assert "build diffadam" in kiln(python, "install", "./pkg", "--dry-run").stdout
 
 
-def test_a_wheelhouse_serves_only_the_same_inputs_and_only_whole_wheels(tmp_path):
+def test_a_wheelhouse_serves_only_the_same_release_and_switches_and_only_whole_wheels(tmp_path):
     prelude = "open('answer.h', 'w').write('#define ANSWER ' + os.getenv('VALUE', '1'))"
     house = tmp_path / "house"
+    sdist(tmp_path / "pypi", op(tmp_path / "ops", "ops", prelude=prelude), "ops")
 
     def install(name, **variables):
-        python, project = (
-            environment(tmp_path / name / "env"),
-            op(tmp_path / name / "ops", "ops", prelude=prelude),
-        )
-        said = kiln(python, "install", project, TORCHKILN_WHEELHOUSE=house, **variables).stderr
+        python = environment(tmp_path / name / "env")
+        archive = shutil.copy(tmp_path / "pypi/ops/ops-1.0.tar.gz", tmp_path / name)
+        said = kiln(python, "install", archive, TORCHKILN_WHEELHOUSE=house, **variables).stderr
         return "compile ..." in said, answer(python, "ops")
 
     assert [install("first"), install("second"), install("third", VALUE=5)] == [
@@ -317,7 +328,8 @@ def test_a_wheelhouse_serves_only_the_same_inputs_and_only_whole_wheels(tmp_path
 
 def test_the_authors_wheel_is_taken_if_it_fits_and_loads(tmp_path, python):
     """Their wheel answers 7, and the source 42."""
-    kiln(python, "install", op(tmp_path / "theirs", "ops", answer=7), "--wheelhouse", tmp_path / "house")
+    sdist(tmp_path / "pypi", op(tmp_path / "theirs", "ops", answer=7), "ops")
+    kiln(python, "install", tmp_path / "pypi/ops/ops-1.0.tar.gz", "--wheelhouse", tmp_path / "house")
     (wheel,) = tmp_path.glob("house/*/*/*.whl")
     write_files(tmp_path, {"site/2.11.html": f'<a href="{wheel.name.replace("+", "%2B")}"></a>'})
     shutil.copy(wheel, tmp_path / "site")

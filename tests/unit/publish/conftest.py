@@ -43,8 +43,6 @@ def mock_compiler(tmp_path, monkeypatch):
         "torchkiln.build.plan._choose_builder",
         lambda _: SimpleNamespace(toolchain=SimpleNamespace(substitutions=()), name=""),
     )
-    monkeypatch.setattr(
-        stages, "build", lambda planned, _: Built(compile_wheel(planned.job), (), "", (), False)
-    )
+    monkeypatch.setattr(stages, "build", lambda planned, _: Built(compile_wheel(planned.job), (), "", ()))
     monkeypatch.setattr("torchkiln.testing.local.smoke_test", smoke_test)
     return mock

@@ -9,7 +9,6 @@ from torchkiln import process, report
 from torchkiln.build import diagnosis
 from torchkiln.build.backends import pep517
 from torchkiln.build.job import Job, Observed
-from torchkiln.host import torch_install
 from torchkiln.inject import reports
 from torchkiln.inject.compiler import toolkits
 from torchkiln.inject.compiler.folders import Folders
@@ -18,8 +17,6 @@ from torchkiln.inject.ports import table
 from torchkiln.inject.reports import Call
 from torchkiln.model import cpu
 from torchkiln.model.records import Finding
-from torchkiln.toolchain import compilers
-from torchkiln.toolchain.own import Host
 
 _MODULE = re.compile(r".*\.(cpython-[\w-]+|abi3)\.so")
 _NAMED_AS_A_PROBE = re.compile(r"(?i)(?<![a-z])(tests?|checks?|probes?|try|has|have|detect)(?![a-z])")
@@ -63,24 +60,8 @@ def collect(job: Job, config: Config) -> Observed:
         hard_coded_archs=frozenset(tuple(call.hard_coded) for call in compiles if call.hard_coded),
         compiled=frozenset(filter(None, reads.values())),
         compiled_outside=frozenset(filter(None, outside.values())),
-        read_outside=_has_loose_files(job, config, [path for path, digest in outside.items() if digest]),
         swallowed=_swallowed_errors(job, config, calls),
     )
-
-
-def _has_loose_files(job: Job, config: Config, outside: list[str]) -> bool:
-    """Tell whether the build read outside files that belong to none of torch, Python and the compiler.
-
-    The user's own torch, Python and compiler may have their files anywhere.
-    """
-    own, provider = job.cell.torch.environment, job.options.provider
-    if not (outside and own):
-        return bool(outside)
-    libraries = torch_install.library_folders(own.site_packages[0] / "torch")
-    known = [*own.site_packages, *libraries, *(folder.with_name("include") for folder in libraries)]
-    if isinstance(provider, Host):
-        known += [*compilers.include_folders(Path(config.programs["g++"])), provider.interpreter.include]
-    return not all(map(Folders(map(str, known)).hold, outside))
 
 
 def announce(seen: Observed, adjustments: Iterable[str]) -> None:
