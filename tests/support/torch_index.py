@@ -63,7 +63,13 @@ _COMPANIONS = {
 
 
 def publish_companions(pypi, root):
-    """Put torchvision and torchaudio on both indexes. Each `__version__` names its variant."""
+    """Put torchvision and torchaudio on both indexes, and on PyPI a timm that requires them.
+
+    Each `__version__` names its variant.
+    """
+    tiny.write_wheel(
+        pypi / "timm", "timm", "1", {"timm.py": ""}, [f"Requires-Dist: {one}" for one in _COMPANIONS]
+    )
     for name, releases in _COMPANIONS.items():
         (pypi / name).mkdir(parents=True)
         for version, needs, variants in releases:

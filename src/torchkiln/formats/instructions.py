@@ -11,7 +11,10 @@ from torchkiln.model.artifact import Artifact
 from torchkiln.model.platforms import LINUX_64, Platform
 from torchkiln.model.variant import Variant
 from torchkiln.model.versions import python_range
+from torchkiln.store import hashing
 
+_TORCH = re.compile(r"(?i)torch(?![\w.-])")
+_OF_AN_EXTRA = re.compile(r"\bextra *==")
 _REMEMBERED = re.compile(r"(pytorch|cudatoolkit|cuda-version)(?![^\s=<>!~\[])")
 
 
@@ -32,6 +35,7 @@ class InstallPlan:
     torch: str  # as `torches.required` gives it
     pythons: tuple[str, ...]
     platform: Platform = LINUX_64
+    patch: str = ""  # the user's version of that release, if it is known not to be the newest
 
     @property
     def variant(self) -> Variant:
@@ -44,23 +48,41 @@ class InstallPlan:
     @property
     def torch_download(self) -> torches.TorchDownload | None:
         """PyPI's variant, where PyTorch may lack this one for all of the plan's Pythons."""
-        if self.unconfirmed_pythons and self.unconfirmed_pythons == self.pythons:
-            return torches.download(self.torch, self.pypi_variant, self.platform)
-        return torches.download(self.torch, self.variant, self.platform)
+        may_lack = self.unconfirmed_pythons and self.unconfirmed_pythons == self.pythons
+        variant = self.pypi_variant if may_lack else self.variant
+        return torches.download(self.patch or self.torch, variant, self.platform)
 
-    def companion_pins(self, torch: str) -> dict[str, str]:
-        """Return a specifier for each of torchvision and torchaudio that the artifacts require."""
-        variant = self.torch_download.variant if self.torch_download else self.variant
-        return torches.companion_pins(torches.companions(self.artifacts), torch, variant, self.platform)
+    @property
+    def companion_pins(self) -> dict[str, str]:
+        """The specifiers of torchvision and torchaudio, since any requirement but torch may bring them."""
+        stated = (line for one in self.artifacts for line in one.requires if not _OF_AN_EXTRA.search(line))
+        if not (self.pip_installs and any(not _TORCH.match(line) for line in stated) and self.torch_download):
+            return {}
+        torch, variant = self.patch or self.torch, self.torch_download.variant
+        return torches.companion_pins(torches.COMPANIONS, torch, variant, self.platform)
 
     @property
     def companion_pages(self) -> list[str]:
         torch = self.torch_download
         if not (torch and torch.index):
             return []
-        return [
-            f"{torches.companion_index(torch.variant)}/{name}/" for name in self.companion_pins(self.torch)
-        ]
+        return [f"{torches.companion_index(torch.variant)}/{name}/" for name in self.companion_pins]
+
+    @property
+    def constraints(self) -> dict[str, bytes]:
+        """The file of `companion_pins`, if there are any, by its path in a tree. Its content names it."""
+        if not (lines := [name + pin for name, pin in self.companion_pins.items()]):
+            return {}
+        text = "\n".join([f"# Written by {layout.GENERATOR}.", *lines, ""])
+        return {f"{layout.CONSTRAINTS}/{hashing.value_sha256(text)[:12]}.txt": text.encode()}
+
+    @property
+    def earlier_patches(self) -> dict[str, "InstallPlan"]:
+        """The plan for each earlier patch of its torch that has its own torchvision or torchaudio."""
+        pins = self.companion_pins
+        versions = (one.version for one in table.builds(self.torch, platform=self.platform)) if pins else ()
+        plans = {version: replace(self, patch=version) for version in versions}
+        return {version: plan for version, plan in plans.items() if plan.companion_pins != pins}
 
     @property
     def unconfirmed_pythons(self) -> tuple[str, ...]:
@@ -88,10 +110,17 @@ def install_steps(plan: InstallPlan, root: str) -> list[Step]:
     return _pip_steps(plan, root) if plan.pip_installs else _conda_steps(plan, root)
 
 
-def install_lines(artifact: Artifact, root: str) -> list[str]:
-    """The steps, for a terminal."""
+def own_plan(artifact: Artifact) -> InstallPlan:
+    """Return the plan for the very torch that an artifact was built for."""
     pythons = formats.of(artifact.format).pythons(artifact)
     plan = InstallPlan((artifact,), torches.required(artifact), pythons, artifact.platform or LINUX_64)
+    earlier = (own for version, own in plan.earlier_patches.items() if f"-torch{version}-" in artifact.cell)
+    return next(earlier, plan)
+
+
+def install_lines(artifact: Artifact, root: str) -> list[str]:
+    """The steps, for a terminal."""
+    plan = own_plan(artifact)
     lines = [line for step in install_steps(plan, root) for line in (f"# {step.purpose}:", step.command)]
     if plan.pip_installs:
         # Pasted whole, the lines must not switch to a new environment.
@@ -149,6 +178,7 @@ def _pip_steps(plan: InstallPlan, root: str) -> list[Step]:
             optional=True,
         )
     ]
+    purpose = f"Install {', '.join(artifact.name for artifact in plan.artifacts)}"
     beside: list[str] = []
     if torch := plan.torch_download:
         # A range leaves any installed torch of the release alone. Otherwise the local version wins.
@@ -157,15 +187,16 @@ def _pip_steps(plan: InstallPlan, root: str) -> list[Step]:
         if plan.unconfirmed_pythons and torch.index:
             others = python_range(plan.unconfirmed_pythons)
             gives += f"; Python {others} may get {plan.pypi_variant}, which works too"
-        steps.append(Step(f"If you lack torch {plan.torch} ({gives})", command, optional=True))
-        if pins := plan.companion_pins(plan.torch):
+        steps.append(Step(f"If you lack torch {plan.patch or plan.torch} ({gives})", command, optional=True))
+        for path in plan.constraints:
             links += plan.companion_pages
-            # With no wheel of torch to take, an installer picks the builds for the installed patch.
-            beside = [*(name + pin for name, pin in pins.items()), "--no-binary", "torch"]
+            # The torchvision of another patch would replace torch, if there were a wheel of that to take.
+            beside = ["-c", str(folder / path) if folder else layout.url(root, path), "--no-binary", "torch"]
+        if plan.patch or plan.earlier_patches:
+            purpose += f" beside torch {torch.newest}"
     steps += _stack_steps(plan, 'pip install "patchelf>=0.18"')
-    names = ", ".join(artifact.name for artifact in plan.artifacts)
     command = f"pip install {_shell_words([*_pip_arguments(plan.artifacts, links), *beside])}"
-    return [*steps, Step(f"Install {names}", command)]
+    return [*steps, Step(purpose, command)]
 
 
 def _pip_arguments(artifacts: tuple[Artifact, ...], links: list[str]) -> list[str]:

@@ -35,16 +35,16 @@ def _requirements(plan: InstallPlan, torch: TorchDownload, root: str) -> str:
     return _lines(
         *(torch.options or [f"# PyPI's torch is the {torch.variant} build."]),
         f"torch{torch.pin}",
-        *(name + pin for name, pin in plan.companion_pins(torch.newest).items()),
+        *(f"-c {layout.url(root, path)}" for path in plan.constraints),
         *map(instructions.requirement, plan.artifacts),
         *map(" ".join, instructions.pip_options(plan.artifacts, links + plan.companion_pages)),
     )
 
 
 def _uv(plan: InstallPlan, torch: TorchDownload, root: str) -> str:
-    beside, triton = plan.companion_pins(plan.torch), torches.triton_pages(plan.torch, torch.variant)
-    requirements = [f"torch=={torch.versions}", *(name + pin for name, pin in beside.items())]
-    requirements += map(instructions.requirement, plan.artifacts)
+    constraints = [name + pin for name, pin in plan.companion_pins.items()]
+    triton = torches.triton_pages(plan.torch, torch.variant)
+    requirements = [f"torch=={torch.versions}", *map(instructions.requirement, plan.artifacts)]
     sources = {
         name: (f"pytorch-{url.removeprefix(f'{settings.PYTORCH_INDEX}/').replace('/', '-')}", url)
         for name, url in _pytorch_indexes(plan, torch).items()
@@ -61,6 +61,7 @@ def _uv(plan: InstallPlan, torch: TorchDownload, root: str) -> str:
         "]",
         "\n[tool.uv]",
         f"environments = [\"sys_platform == 'linux' and platform_machine == '{plan.platform.machine}'\"]",
+        constraints and f"constraint-dependencies = {json.dumps(constraints)}",
         triton and f"find-links = {json.dumps(triton)}",
         "\n[tool.uv.sources]",
         not torch.index and f"# torch comes from PyPI, which has its {torch.variant} build.",
@@ -74,15 +75,18 @@ def _uv(plan: InstallPlan, torch: TorchDownload, root: str) -> str:
 
 def _pytorch_indexes(plan: InstallPlan, torch: TorchDownload) -> dict[str, str]:
     """Return the index of each package that does not come from PyPI."""
-    beside = dict.fromkeys(torches.companions(plan.artifacts), torches.companion_index(torch.variant))
+    beside = dict.fromkeys(plan.companion_pins, torches.companion_index(torch.variant))
     return {"torch": torch.index, **beside} if torch.index else {}
 
 
 def _pixi_wheels(plan: InstallPlan, torch: TorchDownload, root: str) -> str:
-    pins, indexes = (
-        {"torch": f"=={torch.versions}", **plan.companion_pins(plan.torch)},
-        _pytorch_indexes(plan, torch),
-    )
+    indexes = _pytorch_indexes(plan, torch)
+
+    def from_pytorch(name: str, pin: str) -> str:
+        if indexes:
+            return f'{name} = {{ version = "{pin or "*"}", index = "{indexes[name]}" }}'
+        return f'{name} = "{pin or "*"}"  # PyPI has its {torch.variant} build.'
+
     return _lines(
         *_pixi_start(plan, ["conda-forge"]),
         *(
@@ -90,16 +94,13 @@ def _pixi_wheels(plan: InstallPlan, torch: TorchDownload, root: str) -> str:
             for page in torches.triton_pages(plan.torch, torch.variant)
         ),
         "\n[pypi-dependencies]",
-        *(
-            f'{name} = {{ version = "{pin or "*"}", index = "{indexes[name]}" }}'
-            if indexes
-            else f'{name} = "{pin or "*"}"  # PyPI has its {torch.variant} build.'
-            for name, pin in pins.items()
-        ),
+        from_pytorch("torch", f"=={torch.versions}"),
         *(
             f'{one.name} = {{ version = "=={one.version}", index = "{_index(one, root)}" }}'
             for one in plan.artifacts
         ),
+        plan.companion_pins and "\n[pypi-options.dependency-overrides]",
+        *(from_pytorch(name, pin) for name, pin in plan.companion_pins.items()),
     )
 
 

@@ -63,12 +63,6 @@ def _index(torch: str, variant: Variant) -> str:
     return f"{settings.PYTORCH_INDEX}{'/nightly' if '.dev' in torch else ''}/{variant}"
 
 
-def companions(artifacts: Iterable[Artifact]) -> list[str]:
-    """Those that these artifacts require, without extras."""
-    lines = [line.lower() for one in artifacts for line in one.requires if "extra" not in line]
-    return [name for name in COMPANIONS if any(re.match(rf"{name}(?![\w.-])", line) for line in lines)]
-
-
 def companion_arguments(
     names: Iterable[str], torch_version: str, variant: Variant, platform: Platform
 ) -> tuple[list[str], list[str]]:
@@ -87,7 +81,7 @@ def companion_arguments(
 
 
 def companion_pins(names: Iterable[str], torch: str, variant: Variant, platform: Platform) -> dict[str, str]:
-    """Return a specifier for each companion among `names`, for Linux. `torch` is a version or a release."""
+    """Return a specifier for each companion among `names`, for Linux. A release means its newest patch."""
     origin = download(torch, variant, platform)
     return _companion_pins(names, torch, variant, platform, on_pypi=not origin.index) if origin else {}
 
@@ -100,10 +94,10 @@ def _companion_pins(
 
     def pin(name: str) -> str:
         versions = table.companion_versions(name, torch, variant)
-        if len(versions) == 1:
-            return f"==={versions[0]}" if on_pypi else f"=={versions[0]}{local}"
-        # A range can name no variant, but at each version a local one outranks PyPI's.
-        return f">={versions[0]},<={versions[-1]}" if versions else ""
+        if not versions:
+            return ""
+        # Only an exact pin can name a variant.
+        return f"==={versions[-1]}" if on_pypi else f"=={versions[-1]}{local}"
 
     return {name: pin(name) for name in sorted(set(map(canonicalize_name, names)) & set(COMPANIONS))}
 

@@ -35,7 +35,9 @@ def extra(artifacts: Sequence[Artifact]) -> set[str]:
 
 
 def is_page(path: str) -> bool:
-    return path.endswith(_NAMES) and layout.file_name(path) in _NAMES
+    return path.startswith(f"{layout.CONSTRAINTS}/") or (
+        path.endswith(_NAMES) and layout.file_name(path) in _NAMES
+    )
 
 
 def is_ours(path: str) -> bool:

@@ -18,6 +18,7 @@ CATALOGUE = "torchkiln-index.json"
 PAGE = "index.html"
 TABLE = "artifacts.html"
 CHANNEL = "conda"
+CONSTRAINTS = "whl/constraints"
 # `publish` writes this, which tells its destination from a workspace.
 PUBLISHED = ".torchkiln-published"
 # Every page holds this, which tells it from a page that someone else wrote.

@@ -126,7 +126,8 @@ def test_a_variant_that_this_torch_lacks_stays_chosen_and_the_page_says_why(site
     assert page.locator("#answer").locator("h2, p").all_inner_texts()[:4] == [
         "tiny is not built for torch 2.9, CUDA 12.8",
         "For this torch, there are builds for CPU, CUDA 12.6.",
-        "The CUDA 12.6 build also runs beside your torch, with pip or uv.",
+        "The CUDA 12.6 build also runs beside your torch. "
+        "Get it with torchkiln install, which keeps your torchvision.",
         "For CUDA 12.8, there are builds for torch 2.11. Installing one would replace your torch.",
     ]
     pick(page, "CUDA 12.6", "zed")

@@ -28,7 +28,7 @@ NIGHTLY = "2.17.0.dev20261220"
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     folder = tmp_path_factory.mktemp("world")
-    needs = [f"Requires-Dist: {name}" for name in ("helper", "certifi", "torchaudio")]
+    needs = [f"Requires-Dist: {name}" for name in ("helper", "certifi")]
     wheels = [tiny.wheel(folder, variant, "2.11.0", headers=needs) for variant in VARIANTS]
     wheels += [tiny.wheel(folder, "cu132", NIGHTLY, headers=needs)]
     wheels += [
@@ -40,7 +40,7 @@ def world(tmp_path_factory):
     plain_index(
         folder / "pypi",
         *(tiny.torch_wheel(folder, f"{one}+cu130", label_in_metadata=False) for one in ("2.11.0", "2.12.0")),
-        tiny.write_wheel(folder, "helper", "1", {"helper.py": ""}),
+        tiny.write_wheel(folder, "helper", "1", {"helper.py": ""}, ["Requires-Dist: torchaudio"]),
         tiny.write_wheel(folder, "certifi", "2026.10.18", {"certifi.py": "YEAR = 2026"}),
         tiny.write_wheel(folder, "triton", "3.9.0", {"triton.py": "NIGHTLY = False"}),
         tiny.write_wheel(folder, "tiny", "9.0", {"tiny.py": "LABEL = 'stranger'"}),
@@ -91,7 +91,8 @@ def wanted(torch):
     ("torch", "before"), [("2.11.0+cu128", "cu130"), ("2.11.0+cu130", "cpu"), (f"{NIGHTLY}+cu132", "cpu")]
 )
 def test_requirements_txt_brings_the_variant_and_replaces_another(world, save, tmp_path, torch, before):
-    file = save("requirements.txt", torch, "requirements.txt")
+    page = (world.dist / "index.html").as_uri() if before == "cu130" else world.page
+    file = save("requirements.txt", torch, "requirements.txt", page=page)
     for installer in ("pip", "uv"):
         user = User(tmp_path / installer, world.pypi, f"2.11.0+{before}", labelled=before != "cu130")
         done = user.install(installer, "-r", file)
@@ -99,9 +100,12 @@ def test_requirements_txt_brings_the_variant_and_replaces_another(world, save, t
 
 
 @pytest.mark.parametrize("variant", ["cpu", "cu128"])
-def test_an_earlier_patch_gets_its_own_torchvision_and_torchaudio(visit, tmp_path, variant):
+@pytest.mark.parametrize(
+    ("pasted", "versions"), [("2.9.0", ("2.9.0", "0.24.0", "2.9.0")), ("2.9", ("2.9.1", "0.24.1", "2.9.1"))]
+)
+def test_each_patch_gets_its_own_torchvision_and_torchaudio(visit, tmp_path, variant, pasted, versions):
     """PyPI serves torch 2.9 for cu128."""
-    needs = ["Requires-Dist: torchvision", "Requires-Dist: torchaudio"]
+    needs = ["Requires-Dist: timm"]
     tiny.add_tested(tmp_path / "dist", tiny.wheel(tmp_path, variant, "2.9.1", headers=needs))
     publish_companions(tmp_path / "pypi", tmp_path / "whl")
     for version in ("2.9.0", "2.9.1"):
@@ -111,18 +115,16 @@ def test_an_earlier_patch_gets_its_own_torchvision_and_torchaudio(visit, tmp_pat
         link(tiny.torch_wheel(tmp_path / "whl/cpu", f"{version}+cpu"))
     with like_pytorchs(tmp_path) as server:
         page, file = visit(f"{server.url}/dist/"), tmp_path / "requirements.txt"
-        paste(page, f"2.9.0+{variant}")
+        paste(page, f"{pasted}+{variant}")
+        said = page.inner_text("#answer")
+        assert f"beside torch {versions[0]}" in said and ("paste its version" in said) == (pasted == "2.9")
         command, _, get_torch = page.locator("#answer pre").all_text_contents()
         file.write_text(pick(page, "requirements.txt")[0].replace(settings.PYTORCH_INDEX, server.index))
         for number, lines in enumerate([[f"pip install -r {file}"], [get_torch, command]]):
             user = User(tmp_path / str(number), f"{server.url}/pypi")
             done = [user.type("uv", line.replace(settings.PYTORCH_INDEX, server.index)) for line in lines]
             found = [user.has(f"{name}.__version__") for name in ("torch", "torchvision", "torchaudio")]
-            assert found == [f"{one}+{variant}" for one in ("2.9.0", "0.24.0", "2.9.0")], done
-        if variant == "cpu":
-            user = User(tmp_path / "cut off", f"{server.url}/pypi", "2.9.0+cpu")
-            user.type("pip", command.replace(settings.PYTORCH_INDEX, f"{server.index}/forbidden"))
-            assert user.has("torchvision.__version__") is None
+            assert found == [f"{one}+{variant}" for one in versions], done
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from support import artifacts as tiny
+from support.servers import served
 from support.torch_index import like_pytorchs, publish_companions
 from support.users import User, plain_index
 from torchkiln import settings
+from torchkiln.cli import main
 from torchkiln.formats import torches
 from torchkiln.index import tree
 from torchkiln.model import platforms
@@ -20,6 +22,7 @@ def world(tmp_path_factory):
     folder = tmp_path_factory.mktemp("world")
     publish_companions(folder / "pypi", folder / "whl")
     plain_index(folder / "pypi", tiny.torch_wheel(folder, "2.9.1+cu128", label_in_metadata=False))
+    tiny.write_wheel(folder / "pypi/torch-helper", "torch-helper", "1", {"helper.py": ""})
     with like_pytorchs(folder) as server:
         yield SimpleNamespace(pypi=f"{server.url}/pypi", pytorch=server.index)
 
@@ -71,14 +74,52 @@ def test_no_other_build_stands_in_while_the_index_is_off(world, tmp_path, monkey
         ("2.9.0+cpu", "uv", ["0.24.0+cpu", "2.9.0+cpu"]),
     ],
 )
-def test_so_does_the_printed_command(world, tmp_path, torch, installer, wanted):
-    version, variant = torch.split("+")
-    needs = ["Requires-Dist: torchvision", "Requires-Dist: torchaudio"]
-    tiny.add(tmp_path / "site", tiny.wheel(tmp_path, variant, version, headers=needs))
-    line = tiny.install_lines(tree.artifacts(tmp_path / "site")[0], str(tmp_path / "site"))[-1]
+def test_so_does_the_printed_command_if_only_a_requirement_brings_them(
+    world, tmp_path, torch, installer, wanted
+):
     user = User(tmp_path / "user", world.pypi, torch)
-    done = user.type(installer, line.replace(settings.PYTORCH_INDEX, world.pytorch))
+    done = user.type(installer, printed(tmp_path, torch, "timm", world.pytorch))
     assert (builds(user), user.kept_torch()) == (wanted, True), done.stderr
+
+
+def printed(folder, torch, requirement, pytorch):
+    version, variant = torch.split("+")
+    site = folder / "it's a site"
+    tiny.add(site, tiny.wheel(folder, variant, version, headers=[f"Requires-Dist: {requirement}"]))
+    line = tiny.install_lines(tree.artifacts(site)[0], str(site))[-1]
+    return line.replace(settings.PYTORCH_INDEX, pytorch)
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_pypis_build_does_not_meet_the_command_for_another_variant(world, tmp_path, installer):
+    line = printed(tmp_path, "2.9.1+cpu", "timm", world.pytorch)
+    user = User(tmp_path / "user", world.pypi, "2.9.1+cpu")
+    cut_off = user.type(installer, line.replace(world.pytorch, f"{world.pytorch}/forbidden"))
+    assert cut_off.returncode and builds(user) == [None, None]
+    user.install(installer, "timm")
+    assert builds(user)[0] == "0.24.1+cu128"
+    done = user.type(installer, line)
+    assert (builds(user), user.kept_torch()) == (["0.24.1+cpu", "2.9.1+cpu"], True), done.stderr
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize(("requirement", "label"), [("timm", None), ("torch-helper", "cpu.torch2.9")])
+def test_another_patch_stays_and_stops_only_what_needs_them(world, tmp_path, installer, requirement, label):
+    user = User(tmp_path / "user", world.pypi, "2.9.0+cpu")
+    done = user.type(installer, printed(tmp_path, "2.9.1+cpu", requirement, world.pytorch))
+    assert (user.has(), builds(user), user.kept_torch()) == (label, [None, None], True), done.stderr
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_published_index_serves_the_constraints(world, tmp_path, installer):
+    tiny.add_tested(tmp_path / "dist", tiny.wheel(tmp_path, "cpu", "2.9.1", headers=["Requires-Dist: timm"]))
+    for _ in range(2):
+        assert main(["publish", str(tmp_path / "site"), "--dist", str(tmp_path / "dist")]) == 0
+    user = User(tmp_path / "user", world.pypi, "2.9.1+cpu")
+    with served(tmp_path / "site") as url:
+        line = tiny.install_lines(tree.artifacts(tmp_path / "dist")[0], url)[-1]
+        done = user.type(installer, line.replace(settings.PYTORCH_INDEX, world.pytorch))
+    assert builds(user) == ["0.24.1+cpu", "2.9.1+cpu"], done.stderr
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from functools import cache
 import jinja2
 
 from torchkiln import report
+from torchkiln.formats import instructions
 from torchkiln.index import shared_results
 from torchkiln.index.landing import facts, gpu_models, offers, picker
 from torchkiln.model import layout
@@ -53,10 +54,18 @@ def render(artifacts: Sequence[Artifact]) -> dict[str, bytes]:
         "cells": cache(lambda **shared: cells.make_module(shared)),
         "gpu_patterns": gpu_models.PATTERNS,
     }
-    return {
+    return _constraints(shown, offered) | {
         name: _templates().get_template(name).render(values).encode(errors="replace")
         for name, values in ((layout.TABLE, listing), (layout.PAGE, landing))
     }
+
+
+def _constraints(artifacts: Sequence[Artifact], offered: Sequence[offers.Offer]) -> dict[str, bytes]:
+    """Return the files that the page's commands name, and those that `build` prints."""
+    plans = [*(offer.plan for offer in offered), *(plan for plan, _ in offers.families(offered))]
+    plans += [earlier for plan in plans for earlier in plan.earlier_patches.values()]
+    plans += map(instructions.own_plan, artifacts)
+    return {path: content for plan in plans for path, content in plan.constraints.items()}
 
 
 def _charts(artifacts: Iterable[Artifact]) -> list[Chart]:

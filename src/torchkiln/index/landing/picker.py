@@ -9,7 +9,6 @@ from torchkiln.formats.instructions import InstallPlan, Step
 from torchkiln.index.landing import facts, from_source, offers
 from torchkiln.index.landing.facts import GpuAnswer
 from torchkiln.index.landing.offers import Offer
-from torchkiln.model import table
 from torchkiln.model.codec import to_json
 from torchkiln.model.variant import Variant
 from torchkiln.model.versions import numbers
@@ -69,17 +68,20 @@ def tools(plan: InstallPlan, root: str, with_files: bool = True) -> Tools:
 def data(offered: Sequence[Offer], draw: Callable[[FactSheet], str]) -> dict[str, Any]:
     texts, sheets = _Numbering[Tools](), _Numbering[FactSheet]()
 
-    def entry(package: str, plan: InstallPlan, parts: Sequence[Offer]) -> dict[str, Any]:
+    def steps(plan: InstallPlan) -> int:
         # Over plain HTTP, pip needs one more option. The script drops it elsewhere.
-        steps = _blank(tools(plan, f"http://{SITE}"), plan)
+        return texts[_blank(tools(plan, f"http://{SITE}"), plan)]
+
+    def entry(package: str, plan: InstallPlan, parts: Sequence[Offer]) -> dict[str, Any]:
+        patches = {version: steps(own) for version, own in plan.earlier_patches.items()}
         return {
             "package": package,
             "torch": plan.torch,
             "variant": str(plan.variant),
             "platform": plan.platform.machine,
             "python": "" if plan.pip_installs else "".join(plan.pythons[:1]),
-            "steps": texts[steps],
-            **({"patches": patches} if (patches := _pins_by_patch(plan)) else {}),
+            "steps": steps(plan),
+            **({"patches": patches} if patches else {}),
             "parts": [(one.artifact.name, one.artifact.version, sheets[sheet(one)]) for one in parts],
             **(
                 {"after": max((one.artifact.torch for one in parts), key=numbers)}
@@ -102,14 +104,6 @@ def data(offered: Sequence[Offer], draw: Callable[[FactSheet], str]) -> dict[str
         "summaries": summaries,
         "sources": to_json(from_source.by_package(offer.artifact for offer in offered)),
     }
-
-
-def _pins_by_patch(plan: InstallPlan) -> dict[str, dict[str, str]]:
-    """Each patch of a release has its own torchvision and torchaudio."""
-    general = plan.companion_pins(plan.torch) if plan.pip_installs else {}
-    patches = table.builds(plan.torch, platform=plan.platform) if general else ()
-    pins = {build.version: plan.companion_pins(build.version) for build in patches}
-    return {patch: own for patch, own in pins.items() if own != general}
 
 
 def _blank(steps: Tools, plan: InstallPlan) -> Tools:

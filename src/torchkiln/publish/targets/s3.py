@@ -23,6 +23,7 @@ _CONTENT_TYPES = {
     "yanked": "application/json",
     "uploaded": "application/json",
     "metadata": "text/plain; charset=utf-8",
+    "txt": "text/plain; charset=utf-8",
     "whl": "application/zip",
     "bz2": "application/x-bzip2",
     "zst": "application/zstd",

@@ -36,7 +36,7 @@ function element(tag, properties, ...children) {
 // Which offers fit
 
 const isConda = (tool = "") => tool.includes("conda");
-const stepsOf = (offer, tool) => data.steps[offer.steps][tool === "uv" ? "pip" : tool];
+const stepsOf = (offer, tool, torch) => data.steps[offer.patches?.[torch] ?? offer.steps][tool === "uv" ? "pip" : tool];
 
 function serves(offer, torch) {
   if (offer.torch === torch) return true;
@@ -120,9 +120,6 @@ function filled(text, offer, wanted) {
   if (offer.torch === data.later) text = text.replaceAll(data.later, releaseOf(wanted.torch));
   // A pin keeps the patch release that the user has.
   if (wanted.torch !== offer.torch && wanted.torch !== releaseOf(wanted.torch)) text = text.replace(/^(torch===?)[\d.]+/m, `$1${wanted.torch}`);
-  const pins = offer.patches?.[wanted.torch];
-  if (pins) text = text.replace(`"torch==${offer.torch}.*"`, `"torch==${wanted.torch}"`)
-    .replace(/(?<=^|")(torchvision|torchaudio)[=>]=[^"\s]+/gm, (old, name) => (pins[name] ? name + pins[name] : old));
   if (wanted.with === "uv") text = text.replace(/^pip /, "uv pip ");
   return text.replaceAll(`http://${data.site}`, treeUrl)
     .replace(new RegExp(String.raw`(\s--trusted-host )${data.site}`), pipIgnoresHost && wanted.with !== "uv" ? `$1${location.host}` : "");
@@ -154,7 +151,7 @@ function describe(wanted) {
 }
 
 function built(offer, wanted) {
-  const steps = stepsOf(offer, wanted.with).map((one) => [one.optional, step(filled(one.purpose, offer, wanted), filled(one.command, offer, wanted))]);
+  const steps = stepsOf(offer, wanted.with, wanted.torch).map((one) => [one.optional, step(filled(one.purpose, offer, wanted), filled(one.command, offer, wanted))]);
   const [first, main] = [true, false].map((kind) => steps.filter(([optional]) => optional === kind).map(([, drawn]) => drawn));
   const title = ([name, version]) => `${name} ${version.split("+")[0]}`;
   const single = offer.package !== ALL;
@@ -164,6 +161,8 @@ function built(offer, wanted) {
     absent.length && element("p", { className: "caution" }, `No wheel for it: ${absent.join(", ")}.`),
     isForOtherTorch(wanted.with) && element("p", { className: "caution" },
       `This is for ${isConda(wanted.with) ? "conda-forge's pytorch" : "PyTorch's own torch"}, and not for the one that you pasted.`),
+    offer.patches && wanted.torch === offer.torch && element("p", { className: "caution" },
+      `If your torch is ${Object.keys(offer.patches).join(" or ")}, paste its version above. Each patch has its own torchvision and torchaudio.`),
     ...main,
     first.length && element("details", { className: "first", open: !narrow.matches && !pasted.value },
       element("summary", {}, isConda(wanted.with) ? "Starting without pytorch? Do this instead" : "Starting without torch? Do this first"), ...first),
@@ -192,7 +191,7 @@ function whatIsBuilt(wanted) {
     /^cu\d{3}$/.test(variant) && variant.slice(0, 4) === wanted.variant?.slice(0, 4) && variant < wanted.variant);
   return [
     variants && `For this torch, there are builds for ${variants}.`,
-    older && !isConda(wanted.with) && `The ${variantName(older)} build also runs beside your torch, with pip or uv.`,
+    older && !isConda(wanted.with) && `The ${variantName(older)} build also runs beside your torch. Get it with torchkiln install, which keeps your torchvision.`,
     others && `${torches && wanted.variant ? `For ${variantName(wanted.variant)}, there` : "There"} are builds for torch ${others}. Installing one would replace your torch.`,
   ];
 }
