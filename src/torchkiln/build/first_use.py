@@ -10,16 +10,15 @@ _LOADS = re.compile(r"cpp_extension\.load(_inline)?\(|cpp_extension import [\w\s
 _SOURCE_NAME = re.compile(r"""([\w.-]+\.(?:c|cc|cpp|cu))["']""")
 
 
-def brings_its_own_kernels(tree: Path) -> bool:
+def brings_its_own_kernels(tree: Path, modules: dict[str, str]) -> bool:
     """Tell whether an unpacked wheel leaves its kernels to be compiled later."""
     names = list(contents.walk(tree))
     has_library = any(map(contents.LIBRARY_NAME.search, names))
-    return bool(_compiling_modules(tree)) and (not has_library or any(one.endswith(".cu") for one in names))
+    return bool(modules) and (not has_library or any(one.endswith(".cu") for one in names))
 
 
-def notes(tree: Path, source: StagedSource) -> tuple[str, ...]:
+def notes(tree: Path, modules: dict[str, str], source: StagedSource) -> tuple[str, ...]:
     """Say how to run the package, and which of the sources that it compiles its wheel lacks."""
-    modules = _compiling_modules(tree)
     if not modules:
         return ()
     packed = {PurePosixPath(name).name for name in contents.walk(tree)}
@@ -33,7 +32,8 @@ def notes(tree: Path, source: StagedSource) -> tuple[str, ...]:
     return tuple(found)
 
 
-def _compiling_modules(tree: Path) -> dict[str, str]:
+def compiling_modules(tree: Path) -> dict[str, str]:
+    """Return the text of each module of an unpacked wheel that compiles code, by its path."""
     texts = (
         (name, (tree / name).read_text(errors="replace"))
         for name in contents.walk(tree)

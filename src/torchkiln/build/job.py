@@ -49,8 +49,7 @@ class Job:
     @property
     def env(self) -> dict[str, str]:
         """The recipe's variables, then the command line's. `archs` stands for their arch list."""
-        given = {**self.recipe.build.env_for(self.cell.variant), **self.options.env}
-        return {name: value for name, value in given.items() if name != "TORCH_CUDA_ARCH_LIST"}
+        return archs.without_list({**self.recipe.build.env_for(self.cell.variant), **self.options.env})
 
     @property
     def shell(self) -> dict[str, str]:

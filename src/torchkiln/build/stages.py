@@ -72,14 +72,17 @@ def build(planned: PlannedCell, folder: Path) -> Built | None:
             packed = contents.read(folder / artifact.file)
             expected = expected_of(packed, archs=artifact.record.archs)
             audited = rules.check(packed, expected, site_packages=site_packages, ours=True)
-            if job.options.as_is and first_use.brings_its_own_kernels(tree):
+            compiling = first_use.compiling_modules(tree) if job.options.as_is else {}
+            if first_use.brings_its_own_kernels(tree, compiling):
                 audited = [one for one in audited if one.code != NO_DEVICE_CODE]
             found += findings.refuse_errors(audited, job, output.observed, packed.files)
         if not job.options.dependencies:
             artifact = artifact.without_dependencies()
         device_code = coverage.listing(code for file in packed.files for code in file.kernels)
         notes = (
-            first_use.notes(tree, job.source) if job.options.as_is else findings.notes(job, packed, expected)
+            first_use.notes(tree, compiling, job.source)
+            if job.options.as_is
+            else findings.notes(job, packed, expected)
         )
         return Built(artifact, tuple(found), device_code, notes)
 

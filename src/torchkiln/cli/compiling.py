@@ -80,7 +80,7 @@ def toolchain_variables(args: argparse.Namespace) -> dict[str, str]:
     """Return the whole environment of a command under `run`."""
     chosen = options(args)
     given = chosen.pop("env")
-    chosen["env"] = {name: value for name, value in given.items() if name == "TORCH_CUDA_ARCH_LIST"}
+    chosen["env"] = archs.only_list(given)
     is_relative = args.interpreter or args.cuda_home
     question = [args.interpreter, args.variant, chosen, Path.cwd() if is_relative else None]
     if not (activated := shell.recall(question)):

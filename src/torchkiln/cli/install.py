@@ -98,13 +98,14 @@ def _install(args: argparse.Namespace, wish: Wish, say: Say) -> Outcome:
         return uv_project.sync(
             roots[0], built, wish, None if args.no_cache else compiling.as_arguments(args), say
         )
-    for one, root in zip(folders, roots, strict=True):
-        request.wanted += uv_project.sources(root, python.python) if wish.dependencies else ()
-        repository.add_contents(reader, one, with_requirements=wish.dependencies)
+    checkouts = list(map(repository.Checkout, roots))
+    for one, checkout in zip(folders, checkouts, strict=True):
+        request.wanted += uv_project.sources(checkout.root, python.python) if wish.dependencies else ()
+        repository.add_contents(reader, one, checkout, with_requirements=wish.dependencies)
     with installers.opened(python, args.installer) as installer:
         for file in installer.pip_options.get("constraint", "").split():
             reader.read(file, are_constraints=True)
-        return installation.install(wish, request, installer, roots, say)
+        return installation.install(wish, request, installer, checkouts, say)
 
 
 def carry_out(args: argparse.Namespace, work: Callable[[Say], Outcome]) -> int:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -58,14 +57,14 @@ def of_versions(
                 yield f"leave a conflict: the installed {other.name} {other.version} requires {required}"
 
 
-def name_unlisted_companions(roots: Sequence[Path], request: Request, installer: Installer) -> None:
+def name_unlisted_companions(checkouts: Sequence[Checkout], request: Request, installer: Installer) -> None:
     """Warn of torch's companions that the code imports and that are neither listed nor installed.
 
     A README often has torchvision installed along with torch, so that no file lists it.
     """
     known = {*installer.distributions(), *(one.name for one in (*request.wanted, *request.from_conda))}
     lacking = [name for name in torches.COMPANIONS if name not in known]
-    imported = {one.parts[0] for root in roots if lacking for one in Checkout(root).imports if not one.level}
+    imported = {one.parts[0] for each in checkouts if lacking for one in each.imports if not one.level}
     if names := " ".join(name for name in lacking if name in imported):
         report.warn(
             f"the code imports {names}, which no file lists; to add it, run: torchkiln install {names}"

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
@@ -24,14 +23,20 @@ from torchkiln.model.variant import Variant
 from torchkiln.toolchain.torch import compatible_releases
 
 
-def is_needed(request: Request, installer: Installer) -> bool:
-    """Tell whether a file or a repository asks for torch, or for something that cannot do without it."""
+def limits_if_needed(request: Request, installer: Installer) -> list[Wanted] | None:
+    """Return the limit that a request's other requirements put on torch, where uv can tell.
+
+    Return None unless a file or a repository asks for torch, or for something that cannot do without it.
+    """
     names = {one.name for one in (*request.wanted, *request.from_conda)}
     listed = [one for one in request.wanted if one.by == "file"]
-    if not names.isdisjoint((*FAMILY, "pytorch")) or any(one.url and not one.place for one in listed):
-        return True
+    is_needed = bool(names & {*FAMILY, "pytorch"}) or any(one.url and not one.place for one in listed)
+    if is_needed:
+        listed = [one for one in listed if not one.url]
+        if any(one.name == "torch" and pinned_version(one) for one in (*listed, *request.constraints)):
+            return []
     if not listed:
-        return False
+        return [] if is_needed else None
     extensions = []
 
     def claim(candidate: Candidate) -> bool:
@@ -41,12 +46,15 @@ def is_needed(request: Request, installer: Installer) -> bool:
     try:
         found = Resolver(installer, request, None, may_build=False).resolve(listed, (), claim)
     except KilnError as error:
-        return "torch" in error.message
-    return any(extensions) or any(one.name == "torch" for one in found.packages)
+        return [] if is_needed or "torch" in error.message else None
+    versions = [pinned_version(one) for one in found.packages if one.name == "torch"]
+    if not (is_needed or versions or any(extensions)):
+        return None
+    return [Wanted("torch", SpecifierSet(f"<={version.public}")) for version in versions if version]
 
 
 def install(
-    request: Request, installer: Installer, say: Callable[[str], None], *, dry_run: bool
+    request: Request, limits: list[Wanted], installer: Installer, say: Callable[[str], None], *, dry_run: bool
 ) -> list[str]:
     """Install the first of the candidates that can be had, and return the plan's lines."""
     python = installer.python
@@ -57,7 +65,7 @@ def install(
             "activate the project's environment, or name it with --interpreter",
         )
     present, first_error = installer.distributions(), None
-    for torch, pages in _candidates(request, python, _newest_admitted(request, installer)):
+    for torch, pages in _candidates(request, python, limits):
         own = replace(
             request, wanted=[], constraints=[], find_links=[*request.find_links, *pages], require_hashes=False
         )
@@ -92,19 +100,6 @@ def install(
         return steps
     assert first_error
     raise first_error
-
-
-def _newest_admitted(request: Request, installer: Installer) -> list[Wanted]:
-    """Return the limit that the other requirements put on torch, where uv can tell."""
-    named = [one for one in request.wanted if one.by == "file" and not one.url]
-    if any(one.name == "torch" and pinned_version(one) for one in (*named, *request.constraints)):
-        return []
-    with suppress(KilnError):
-        resolver = Resolver(installer, request, None, may_build=False)
-        found = resolver.resolve(named, (), Candidate.may_be_extension)
-        versions = (pinned_version(one) for one in found.packages if one.name == "torch")
-        return [Wanted("torch", SpecifierSet(f"<={version.public}")) for version in versions if version]
-    return []
 
 
 def _variant_of_page(url: str) -> Variant | None:

@@ -1,6 +1,6 @@
 """Carry out a plan: the ordinary packages, then the builds side by side, in the order of their needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -37,33 +37,38 @@ class Outcome:
     verdicts: list[choose.Verdict] = field(default_factory=list)
 
 
-def install(wish: Wish, request: Request, installer: Installer, roots: Sequence[Path], say: Say) -> Outcome:
-    """`roots` are the folders that the command line names."""
+def install(
+    wish: Wish, request: Request, installer: Installer, checkouts: Sequence[Checkout], say: Say
+) -> Outcome:
+    """`checkouts` are the folders that the command line names."""
     installer.check_can_install()
-    for root in roots:
-        plan.name_empty_submodules(root)
-    if not installer.python.torch and first_torch.is_needed(request, installer):
-        steps = first_torch.install(request, installer, say, dry_run=wish.dry_run)
+    for checkout in checkouts:
+        plan.name_empty_submodules(checkout.root)
+    if (
+        not installer.python.torch
+        and (limits := first_torch.limits_if_needed(request, installer)) is not None
+    ):
+        steps = first_torch.install(request, limits, installer, say, dry_run=wish.dry_run)
         if wish.dry_run:
             return Outcome(steps)
     with ExitStack() as stack:
         planned = Plan(wish, request, installer, stack)
-        outcome = Installation(planned, roots, say).run(planned.resolver.request.wanted)
+        outcome = Installation(planned, checkouts, say).run(planned.resolver.request.wanted)
     changes.name_conda_entries(request.from_conda, installer)
     if wish.dependencies and not wish.dry_run:
-        changes.name_unlisted_companions(roots, request, installer)
+        changes.name_unlisted_companions(checkouts, request, installer)
     return outcome
 
 
 class Installation:
-    def __init__(self, planned: Plan, roots: Sequence[Path], say: Say) -> None:
-        self._plan, self._installer, self._roots, self._say = planned, planned.installer, roots, say
+    def __init__(self, planned: Plan, checkouts: Sequence[Checkout], say: Say) -> None:
+        self._plan, self._installer, self._say = planned, planned.installer, say
         self._outcome = Outcome(failures=planned.failures)
         self._waiting: list[tuple[LocalBuild, Wheel]] = []
         self._new: dict[str, LocalBuild] = {}
         self._announced: list[LocalBuild] = []
         self._has_spoken = False
-        self._checkouts: dict[Path, Checkout] = {}
+        self._checkouts = {one.root: one for one in checkouts}
 
     def run(self, asked: Sequence[Wanted]) -> Outcome:
         planned, packages = self._plan, self._resolve_first(asked)
@@ -267,7 +272,7 @@ class Installation:
 
     def _place(self, build: LocalBuild, installed: Distribution) -> None:
         if build.folder and not build.origin.editable:
-            root = _checkout_of(build.folder, self._roots)
+            root = _checkout_of(build.folder, self._checkouts)
             in_checkout.place(self._checkouts.setdefault(root, Checkout(root)), build.folder, installed)
 
     def _try_imports(self) -> None:
@@ -278,7 +283,7 @@ class Installation:
                     report.warn(f"it is installed, but {one.path} {one.message}\n  {one.fix}")
 
 
-def _checkout_of(project: Path, roots: Sequence[Path]) -> Path:
+def _checkout_of(project: Path, roots: Collection[Path]) -> Path:
     """Return the outermost folder whose code may import this project's modules."""
     around = [folder for folder in project.parents if folder not in (Path.home(), *Path.home().parents)]
     is_in_use = (

@@ -77,7 +77,7 @@ def was_built_otherwise(installed: Distribution | None, one: Wanted, choices: Bu
     if known.wheel:
         return choices.shape_the_build or bool(settings)
     return not (
-        options.switches.items() <= known.env.items()
+        archs.without_list(options.env).items() <= known.env.items()
         and settings.items() <= known.config_settings.items()
         and str(choices.variant or known.variant) == known.variant
         and _has_archs(installed, options.cuda_archs)

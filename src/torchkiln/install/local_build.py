@@ -23,7 +23,7 @@ from torchkiln.host.interpreter import Interpreter
 from torchkiln.install import origin as origins, ready_made, repository
 from torchkiln.install.origin import Origin
 from torchkiln.install.wanted import Wanted, fragment_of
-from torchkiln.model import platforms, requirements
+from torchkiln.model import archs, platforms, requirements
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.cell import Cell
 from torchkiln.model.variant import Variant
@@ -74,7 +74,7 @@ class LocalBuild:
         self.recipe = replace(recipe, build=replace(recipe.build, config_settings=given))
         self._source: StagedSource | None = None
         self.replaces: Distribution | None = None  # which the build must match, when it is rebuilt
-        self.is_hashed = _check_hashes(wanted, recipe)
+        self.is_hashed = _check_hashes(wanted, recipe, self.origin.source.get("sha256"))
         is_known = self.origin.recipe or (self.origin.is_listed and wanted.name)
         stated = wanted.name if is_known else repository.declared(self.source.project, "name")
         self.name: str = canonicalize_name(stated or wanted.name or recipe.name).strip("-")
@@ -189,7 +189,7 @@ class LocalBuild:
             "source": [self.source.sha256, self.origin.source.get("rev"), recipe.source.subdirectory],
             "recipe": [recipe.recorded, recipe.build.config_settings, recipe.build.env, recipe.waivers],
             "options": [options.port, options.fast_compile, options.cuda_archs == UPSTREAM_ARCHS],
-            "variables": [options.switches, self.shell_variables],
+            "variables": [archs.without_list(options.env), self.shell_variables],
             "torch": [self.cell.id, torch.version, torch.cxx11_abi, torch.glibc],
             "toolchain": [__version__, str(options.cuda_home)],
             "host": isinstance(host, Host)
@@ -245,11 +245,7 @@ class LocalBuild:
             report.warn(problem)
         if not (old := self.replaces):
             return
-        if built.version.partition("+")[0] != old.version.partition("+")[0]:
-            raise Failed(
-                f"{self.origin} now gives version {built.version}, and {old.version} is installed",
-                f"to take that version, run: torchkiln install {shlex.quote(str(self.folder or 'SOURCE'))}",
-            )
+        self.require_the_installed_version(built.version)
         had, has = (_libraries(paths) for paths in (old.paths, built.members))
         # A recipe may well make other libraries than the authors' wheel has.
         if had - has and not (self.origin.editable or (has and self.origin.recipe)):
@@ -258,6 +254,13 @@ class LocalBuild:
                 f"the new build lacks {', '.join(sorted(had - has))}"
                 + (names and f"; the old one had {names} set"),
                 f"give the switch that turns it on, as in: torchkiln rebuild {old.name} --env NAME=1",
+            )
+
+    def require_the_installed_version(self, version: str) -> None:
+        if (old := self.replaces) and version.partition("+")[0] != old.version.partition("+")[0]:
+            raise Failed(
+                f"{self.origin} now has version {version}, and {old.version} is installed",
+                f"to take that version, run: torchkiln install {shlex.quote(str(self.folder or 'SOURCE'))}",
             )
 
     @property
@@ -296,7 +299,7 @@ class LocalBuild:
     def _with_choices(self, key: str) -> Origin:
         """Add what a rebuild must repeat. Of the shell's variables and of secrets, only names are kept."""
         choices = self.choices
-        given = choices.options.switches
+        given = archs.without_list(choices.options.env)
         private = masking.secrets_among(
             given | {name: " ".join(values) for name, values in choices.config_settings.items()}
         )
@@ -314,8 +317,11 @@ class LocalBuild:
         )
 
 
-def _check_hashes(wanted: Wanted, recipe: Recipe) -> bool:
-    """Check an archive against its `--hash` options and its URL's fragment. Return whether it has either."""
+def _check_hashes(wanted: Wanted, recipe: Recipe, sha256: str | None) -> bool:
+    """Check an archive against its `--hash` options and its URL's fragment. Return whether it has either.
+
+    `sha256` is the archive's own, where fetching it has checked or found that.
+    """
     in_url = [
         f"{kind}:{digest}"
         for kind in hashlib.algorithms_guaranteed
@@ -323,19 +329,25 @@ def _check_hashes(wanted: Wanted, recipe: Recipe) -> bool:
     ]
     if not (wanted.hashes or in_url) or recipe.source.git or recipe.source.is_folder:
         return False
-    content = (recipe.source.path or fetch.fetch(recipe)).read_bytes()
+    archive = recipe.source.path or fetch.fetch(recipe)
+
+    def digest_of(kind: str) -> str:
+        if kind == "sha256" and sha256:
+            return sha256
+        with archive.open("rb") as file:
+            return hashlib.file_digest(file, kind).hexdigest()
 
     def matches(stated: str) -> bool:
         kind, _, digest = stated.partition(":")
         return (
             kind in hashlib.algorithms_guaranteed
             and "shake" not in kind
-            and hashlib.new(kind, content).hexdigest() == digest.lower()
+            and digest_of(kind) == digest.lower()
         )
 
     if not all(any(map(matches, allowed)) for allowed in (wanted.hashes, in_url) if allowed):
         raise BadInput(
-            f"the source of {wanted} has sha256 {hashlib.sha256(content).hexdigest()}, and not a stated hash",
+            f"the source of {wanted} has sha256 {digest_of('sha256')}, and not a stated hash",
             "check where it came from; if it is the right one, correct the hash",
         )
     return True

@@ -1,6 +1,5 @@
 """Install again, from the same code, the extensions that no longer fit the environment's torch or GPUs."""
 
-import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -95,11 +94,8 @@ def _add(planned: Plan, installed: Distribution, stack: ExitStack) -> None:
         return
     build = LocalBuild(pin, known, choices, stack)
     build.name, build.replaces = name, installed
-    if build.version and build.version.partition("+")[0] != version and build.folder:
-        raise Failed(
-            f"{path} now has version {build.version}, and {version} is installed",
-            f"to take that version, run: torchkiln install {shlex.quote(str(path))}",
-        )
+    if build.version and build.folder:  # to spare the compile
+        build.require_the_installed_version(build.version)
     if unset := [
         one
         for one in known.unrecorded

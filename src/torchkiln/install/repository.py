@@ -185,11 +185,9 @@ def _literal(project: Path, key: str, argument: str) -> object:
     return None
 
 
-def add_contents(reader: Reader, top: Wanted, *, with_requirements: bool) -> None:
+def add_contents(reader: Reader, top: Wanted, checkout: Checkout, *, with_requirements: bool) -> None:
     """Add what a folder on the command line stands for. It is in the request already."""
-    root, request = top.path, reader.request
-    assert root
-    checkout = Checkout(root)
+    root, request = checkout.root, reader.request
     if (root / "recipe.toml").is_file():
         return
     projects = checkout.projects()

@@ -23,6 +23,7 @@ from torchkiln.install.installers import Installer
 from torchkiln.install.local_build import LocalBuild
 from torchkiln.install.plan import Plan, Wish
 from torchkiln.install.wanted import Request, Wanted
+from torchkiln.model import archs
 from torchkiln.packages.installed import Distribution
 from torchkiln.recipes.fields import read_toml
 from torchkiln.store import atomic, cache
@@ -214,8 +215,8 @@ def _require_its_torch(folder: Path, installer: Installer, names: Sequence[str])
 
 def _toolchain(installer: Installer, wish: Wish) -> dict[str, str]:
     options = wish.choices.options
-    archs = {name: value for name, value in options.env.items() if name == "TORCH_CUDA_ARCH_LIST"}
-    activated = local.for_commands(installer.python, wish.choices.variant, replace(options, env=archs))
+    choosing = replace(options, env=archs.only_list(options.env))
+    activated = local.for_commands(installer.python, wish.choices.variant, choosing)
     for note in activated.notes:
         report.info(note)
     # uv builds in the project's folder, where setuptools would take another torch's module for up to date.

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from torchkiln.errors import BadInput
 from torchkiln.model import table
@@ -10,6 +10,7 @@ from torchkiln.model.gpu_support import capability
 from torchkiln.model.torch import CudaRelease
 
 PTX = "+PTX"
+_VARIABLE = "TORCH_CUDA_ARCH_LIST"
 _ARCH = re.compile(r"(?:(sm|compute)_?)?([1-9]\d?)\.?(\d)([af]?)(\+ptx)?", re.ASCII)
 # The archs of desktop and server GPUs.
 GPUS = {
@@ -50,6 +51,15 @@ def parse(text: str) -> tuple[str, ...]:
     if not with_ptx:
         raise BadInput("the arch list is empty", 'write a list like "7.5;8.0;8.6+PTX"')
     return tuple(arch + PTX * with_ptx[arch] for arch in sorted(with_ptx, key=capability))
+
+
+def only_list(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the one of these variables that lists archs, and so takes part in choosing a toolchain."""
+    return {name: value for name, value in variables.items() if name == _VARIABLE}
+
+
+def without_list(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if name != _VARIABLE}
 
 
 def bare(arch: str) -> str:

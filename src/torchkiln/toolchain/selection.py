@@ -36,11 +36,6 @@ class ToolchainOptions:
     origin: str | None = None  # as --toolchain says
     provider: providers.Provider = field(default_factory=providers.Fetched)  # what `origin` came to
 
-    @property
-    def switches(self) -> dict[str, str]:
-        """The variables of `--env`, without the list of archs, which chooses the toolchain."""
-        return {name: value for name, value in self.env.items() if name != "TORCH_CUDA_ARCH_LIST"}
-
 
 @dataclass(frozen=True)
 class Tools:
