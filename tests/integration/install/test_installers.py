@@ -149,6 +149,7 @@ def test_torchvision_comes_from_the_index_of_the_users_torch(tmp_path, installer
     for index, version in (("pypi", "0.24.1"), ("pytorch/cpu", "0.24.1+cpu")):
         files, needs = {"torchvision.py": f"V = {version!r}"}, ["Requires-Dist: torch==2.9.1"]
         plain_index(tmp_path / index, tiny.write_wheel(tmp_path, "torchvision", version, files, needs))
+    (tmp_path / "pytorch/cpu/torchaudio").mkdir()
     tiny.add(tmp_path / "site", tiny.wheel(tmp_path, "cpu", "2.9.1", headers=["Requires-Dist: torchvision"]))
     line = tiny.install_lines(tree.artifacts(tmp_path / "site")[0], str(tmp_path / "site"))[-1]
     with served(tmp_path) as url:
