@@ -49,8 +49,7 @@ class Job:
     @property
     def env(self) -> dict[str, str]:
         """The recipe's variables, then the command line's. `archs` stands for their arch list."""
-        given = {**self.recipe.build.env_for(self.cell.variant), **self.options.env}
-        return {name: value for name, value in given.items() if name != "TORCH_CUDA_ARCH_LIST"}
+        return archs.without_list({**self.recipe.build.env_for(self.cell.variant), **self.options.env})
 
     @property
     def shell(self) -> dict[str, str]:
@@ -111,7 +110,6 @@ class Observed:
     hard_coded_archs: frozenset[tuple[str, ...]]
     compiled: frozenset[str]  # hashes of the files that the compilers read, apart from the toolchain's
     compiled_outside: frozenset[str]  # those of them that are not in the source
-    read_outside: bool  # the compilers read files of neither the source, a compiler nor an installed package
     swallowed: tuple[Finding, ...]  # compiles and links that failed, while the build went on
 
 
