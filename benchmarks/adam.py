@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import json
+import platform
 import re
 import statistics
 import time
@@ -13,12 +14,15 @@ from typing import Any, Callable, Iterator
 
 import diffadam
 import torch
-from adam_cases import PEERS, Calls, differentiable_calls, in_place_calls, workloads
+from adam_cases import PEERS, Calls, differentiable_calls, in_place_calls, optimizer_calls, workloads
 from diffadam import _images
+from diffadam._library import TORCH_RELEASE
 
 ROUNDS = 7
 UNROLLED_STEPS = 5
 SAMPLE_SECONDS = 0.05
+# The powers of two and the thread counts of --sweep.
+SWEEP = {f"2^{power}, threads={threads}": (power, threads) for threads in (1, 2) for power in range(18, 25)}
 
 # Device, kind, work, ours, peer, measure, and the least that the peer's figure over ours may be.
 TARGETS = [
@@ -35,6 +39,7 @@ TARGETS = [
     ),
     ("cpu", "in place", "one tensor, 16M", "diffadam", "torch fused", "seconds", 1),
     ("cpu", "in place", "ResNet-50", "diffadam", "torch fused", "seconds", 1),
+    *(("cpu", "sweep", work, "diffadam", "torch fused", "seconds", 1.1) for work in SWEEP),
 ]
 IMAGE_TARGET = 1 / 1.1
 
@@ -59,13 +64,17 @@ def peak_bytes(call: Callable[[], object]) -> int:
     return int(torch.cuda.max_memory_allocated() - before)
 
 
-def measure(calls: Calls, device: str) -> Iterator[dict[str, Any]]:
+def measure(
+    calls: Calls, device: str, round_count: int = ROUNDS, sample_seconds: float = SAMPLE_SECONDS
+) -> Iterator[dict[str, Any]]:
     counts = {}
     for who, call in calls.items():
         sample(call, 2, device)
-        counts[who] = max(1, round(SAMPLE_SECONDS / sample(call, 2, device)[0]))
+        counts[who] = max(1, round(sample_seconds / sample(call, 2, device)[0]))
     # The contenders take turns, so that a drift in the machine's speed meets them all.
-    rounds = [{who: sample(call, counts[who], device) for who, call in calls.items()} for _ in range(ROUNDS)]
+    rounds = [
+        {who: sample(call, counts[who], device) for who, call in calls.items()} for _ in range(round_count)
+    ]
     for who, call in calls.items():
         walls, hosts = zip(*(each[who] for each in rounds))
         yield {
@@ -114,6 +123,20 @@ def run(device: str, others: dict[str, _images.ImageSet], peers: list[str]) -> I
             del calls
 
 
+def sweep() -> Iterator[dict[str, Any]]:
+    """Times the in-place step on one tensor, from a size that fits the CPU's caches to one that does not."""
+    print(f"{'elements':18}{'diffadam, ms':>14}{'torch fused':>14}{'speed-up':>10}{'of the minima':>15}")
+    for work, (power, threads) in SWEEP.items():
+        torch.set_num_threads(threads)
+        calls = optimizer_calls([(2**power,)], "cpu", torch.float32, ["fused"])
+        # The samples are many and short, so that on a busy machine most of them are undisturbed.
+        ours, fused = measure(calls, "cpu", round_count=31, sample_seconds=0.003)
+        times = f"{ours['seconds'] * 1e3:14.3f}{fused['seconds'] * 1e3:14.3f}"
+        median, best = fused["seconds"] / ours["seconds"], min(fused["samples"]) / min(ours["samples"])
+        print(f"{work:18}{times}{median:9.2f}x{best:14.2f}x", flush=True)
+        yield from ({"kind": "sweep", "work": work, **row} for row in (ours, fused))
+
+
 def judge(rows: list[dict[str, Any]], device: str, others: list[str]) -> Iterator[dict[str, Any]]:
     table = {(row["kind"], row["work"], row["who"]): row for row in rows}
     for where, kind, work, ours, peer, figure, target in TARGETS:
@@ -137,7 +160,10 @@ def judge(rows: list[dict[str, Any]], device: str, others: list[str]) -> Iterato
 def hardware(device: str) -> str:
     if device == "cuda":
         return str(torch.cuda.get_device_name())
-    model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    facts = dict(re.findall(r"(.*?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    model = facts.get("model name", platform.machine())
+    if "cpu family" in facts:  # a virtual machine's name for its processor often omits the generation
+        model += f" (family {facts['cpu family']}, model {facts['model']})"
     return f"{model}, {torch.get_num_threads()} threads, {torch.ops._diffadam.instruction_set()}"
 
 
@@ -161,7 +187,16 @@ def main() -> None:
         default=list(PEERS),
         help="the optional peers of the differentiable step; torch.compile takes minutes to compile",
     )
+    parser.add_argument(
+        "--sweep",
+        action="store_true",
+        help="time only the CPU's in-place step, on 2^18 to 2^24 elements and on one and two threads",
+    )
     options = parser.parse_args()
+    if options.sweep:
+        if TORCH_RELEASE < (2, 4):
+            parser.error("--sweep needs torch 2.4 or later, which has a fused AdamW for the CPU")
+        options.device = "cpu"
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch sees no CUDA GPU")
     if options.images and options.device == "cpu":
@@ -173,7 +208,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
 
     torch.manual_seed(0)
-    rows = list(run(options.device, others, options.peers))
+    rows = list(sweep() if options.sweep else run(options.device, others, options.peers))
     targets = list(judge(rows, options.device, list(others)))
     for target in targets:
         verdict = "met" if target["ratio"] >= target["target"] else "MISSED"
@@ -186,7 +221,10 @@ def main() -> None:
         "rows": rows,
         "targets": targets,
     }
+    print(f"{report['hardware']}, torch {report['torch']}")
     (options.out / "adam.json").write_text(json.dumps(report, indent=2) + "\n")
+    if options.sweep:
+        return
     if importlib.util.find_spec("matplotlib"):
         from adam_plot import plot
 

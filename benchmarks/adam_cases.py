@@ -46,7 +46,7 @@ def workloads(device: str) -> dict[str, Shapes]:
     return {"one tensor, 134M": [(2**27,)], "GPT-2 small": gpt2_small(), "ResNet-50": resnet50()}
 
 
-def in_place_calls(shapes: Shapes, device: str, dtype: torch.dtype = torch.float32) -> Calls:
+def optimizer_calls(shapes: Shapes, device: str, dtype: torch.dtype, torch_options: list[str]) -> Calls:
     """All the optimizers work on the same parameters and gradients, each with its own state."""
     params = [torch.randn(shape, device=device).to(dtype).requires_grad_() for shape in shapes]
     for param in params:
@@ -54,14 +54,19 @@ def in_place_calls(shapes: Shapes, device: str, dtype: torch.dtype = torch.float
     calls: Calls = {"diffadam": diffadam.AdamW(params).step}
     if device != "cpu":
         calls["diffadam capturable"] = diffadam.AdamW(params, capturable=True).step
-    for option in ("fused", "foreach"):
+    for option in torch_options:
         try:
             calls[f"torch {option}"] = torch.optim.AdamW(params, **{option: True}).step
         except (TypeError, RuntimeError):
             print(f"torch {torch.__version__} has no {option} AdamW on {device}")
+    return calls
 
+
+def in_place_calls(shapes: Shapes, device: str, dtype: torch.dtype = torch.float32) -> Calls:
+    """Returns the optimizers' steps, and a copy of as many bytes as a step moves."""
+    calls = optimizer_calls(shapes, device, dtype, ["fused", "foreach"])
     # A step reads the parameter, the gradient and two moments, and writes all but the gradient.
-    moved = sum(param.numel() * (3 * param.element_size() + 4 * 4) for param in params)
+    moved = sum(torch.Size(shape).numel() for shape in shapes) * (3 * torch.finfo(dtype).bits // 8 + 4 * 4)
     source = torch.randn(moved // 2 // 4, device=device)
     target = torch.empty_like(source)
     calls["copy"] = lambda: target.copy_(source)

@@ -17,7 +17,7 @@ constexpr int64_t kRowPadding = 64;  // keeps the cuts between tasks off the mid
 constexpr int kStrip = 256;          // elements at a time; their buffers stay in the L1 cache
 constexpr int kLineBytes = 64;
 constexpr int kBurstBytes = 128;   // of each array, between two rounds of prefetches
-constexpr int kAheadBytes = 1536;
+constexpr int kAheadBytes = 2560;  // with less, AMD's processors wait for arrays that just overflow the L3 cache
 
 // A step waits for memory, not for arithmetic, and the processor's own prefetcher stops at each page.
 DIFFADAM_INLINE void prefetch_burst(const void* at) {
@@ -70,12 +70,53 @@ DIFFADAM_INLINE void map_loop(const Coefficients<T>& coefficients, T* const* inp
   for (int i = done; i < size; ++i) map_element<P>(k, in, out, lr_shares, i);
 }
 
+template <class T>
+DIFFADAM_INLINE bool strip_has_nan(const T* values) {
+  constexpr int kHalf = kStrip / 2;  // one comparison tests two numbers
+  std::conditional_t<sizeof(T) == 4, int32_t, int64_t> found = 0;
+  for (int i = 0; i < kHalf; ++i) found |= __builtin_isunordered(values[i], values[kHalf + i]) ? -1 : 0;
+  return found;
+}
+
+// The plain step (see update_plain) on whole strips, up to the first NaN in the gradient. Returns how many
+// elements it did. Unlike map_loop, it stores nothing for absent arrays and is set up only once.
+template <class T>
+DIFFADAM_INLINE int plain_loop(const Coefficients<T>& coefficients, T* p, const T* g, T* m, T* v, int size) {
+  Coefficients<T> k = coefficients;
+  k.hyper.coupled_decay = 0;  // as it is already, but now the compiler knows
+  constexpr int kBurst = kBurstBytes / sizeof(T);
+  int done = 0;
+  while (done + kStrip <= size && !strip_has_nan(g + done)) {
+    for (const int end = done + kStrip; done < end; done += kBurst) {
+      prefetch_burst(p + done);
+      prefetch_burst(g + done);
+      prefetch_burst(m + done);
+      prefetch_burst(v + done);
+#pragma GCC ivdep
+#pragma GCC unroll 1
+      for (int lane = 0; lane < kBurst; ++lane) {
+        const int i = done + lane;
+        T x[slots_of(kUpdate).count] = {p[i], g[i], m[i], v[i]};
+        Element<kUpdate>::apply(k, x);
+        p[i] = x[0];
+        m[i] = x[2];
+        v[i] = x[3];
+      }
+    }
+  }
+  return done;
+}
+
 #define DIFFADAM_LOOPS(Name, attributes)                                                        \
   struct Name {                                                                                 \
     template <Pass P, class T>                                                                  \
     attributes static void map(const Coefficients<T>& k, T* const* inputs, T* const* outputs,   \
                                T* lr_shares, int size) {                                        \
       map_loop<P>(k, inputs, outputs, lr_shares, size);                                         \
+    }                                                                                           \
+    template <class T>                                                                          \
+    attributes static int plain(const Coefficients<T>& k, T* p, T* g, T* m, T* v, int size) {   \
+      return plain_loop(k, p, g, m, v, size);                                                   \
     }                                                                                           \
     template <class S, class T>                                                                 \
     attributes static void load(const S* __restrict from, T* __restrict to, int size) {         \
@@ -186,6 +227,18 @@ double map_range(const Work& work, const Row& row, int64_t item, int64_t begin, 
 constexpr decltype(&map_range<float>) kMapRange[kDtypeCount] = {
     map_range<float>, map_range<double>, map_range<Float16>, map_range<BFloat16>};
 
+// Takes a step in place that has no amsgrad, gradient scale or coupled decay, and returns where map_range
+// must go on. When two NaNs meet, the compiler's order of operands picks the survivor, and two loops could
+// pick differently. Here that takes a NaN in the gradient or the shrinkage, so those are left to map_range.
+template <class T>
+int64_t update_plain(const Work& work, const Row& row, int64_t begin, int64_t end) {
+  if (work.pass != kUpdate || row.data[4] || row.data[5]) return begin;
+  const Coefficients<T> k = coefficients(rounded<T>(work.settings), rounded<T>(row.correction), 0);
+  if (k.hyper.coupled_decay != 0 || __builtin_isnan(shrinkage(k, k.lr))) return begin;
+  const auto at = [&](int slot) { return static_cast<T*>(row.data[slot]) + begin; };
+  return begin + DIFFADAM_CHOSEN(plain<T>)(k, at(0), at(1), at(2), at(3), end - begin);
+}
+
 }  // namespace
 
 const char* instruction_set() { return kNames[kChosen]; }
@@ -207,8 +260,11 @@ double Tasks::run(int64_t task) const {
   double lr_share = 0;
   for (; index < work_.rows.size() && starts_[index] < end; ++index) {
     const Row& row = work_.rows[index];
-    lr_share += kMapRange[row.dtype](work_, row, item, std::max<int64_t>(begin - starts_[index], 0),
-                                     std::min(end - starts_[index], row.size), wants_lr_);
+    int64_t from = std::max<int64_t>(begin - starts_[index], 0);
+    const int64_t to = std::min(end - starts_[index], row.size);
+    if (row.dtype == kFloat32) from = update_plain<float>(work_, row, from, to);
+    if (row.dtype == kFloat64) from = update_plain<double>(work_, row, from, to);
+    lr_share += kMapRange[row.dtype](work_, row, item, from, to, wants_lr_);
   }
   return lr_share;
 }
