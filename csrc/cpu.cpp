@@ -17,13 +17,14 @@ constexpr int64_t kRowPadding = 64;  // keeps the cuts between tasks off the mid
 constexpr int kStrip = 256;          // elements at a time; their buffers stay in the L1 cache
 constexpr int kLineBytes = 64;
 constexpr int kBurstBytes = 128;   // of each array, between two rounds of prefetches
-constexpr int kAheadBytes = 2560;  // with less, AMD's processors wait for arrays that just overflow the L3 cache
+constexpr int kAheadBytes = 1536;
 
 // A step waits for memory, not for arithmetic, and the processor's own prefetcher stops at each page.
+template <int Ahead = kAheadBytes>
 DIFFADAM_INLINE void prefetch_burst(const void* at) {
 #pragma GCC unroll 2
   for (int line = 0; line < kBurstBytes; line += kLineBytes) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + kAheadBytes + line));
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + Ahead + line));
   }
 }
 
@@ -88,10 +89,12 @@ DIFFADAM_INLINE int plain_loop(const Coefficients<T>& coefficients, T* p, const 
   int done = 0;
   while (done + kStrip <= size && !strip_has_nan(g + done)) {
     for (const int end = done + kStrip; done < end; done += kBurst) {
+      // Large arrays start at the same offset in a page, so with one distance all would reach a new page
+      // at once. The gradient's is the longest, because strip_has_nan reads it early.
       prefetch_burst(p + done);
-      prefetch_burst(g + done);
-      prefetch_burst(m + done);
-      prefetch_burst(v + done);
+      prefetch_burst<kAheadBytes + 512>(m + done);
+      prefetch_burst<kAheadBytes + 1024>(v + done);
+      prefetch_burst<kAheadBytes + 1536>(g + done);
 #pragma GCC ivdep
 #pragma GCC unroll 1
       for (int lane = 0; lane < kBurst; ++lane) {
