@@ -51,6 +51,8 @@ class Project(NamedTuple):
     """The project whose build is watched. With no source, none is."""
 
     source: str = ""
+    name: str = ""
+    cpu_minutes: int = 0  # for each arch, as its recipe says
     withheld: Sequence[str] = ()  # names of the shell's variables that it does not get
     expected: Sequence[str] | None = None  # the signatures of another build, to which this one must keep
     part: Sequence[int] = ()  # I and N, to compile only share I of N

@@ -12,7 +12,7 @@ from . import resources
 from .config import Pool
 
 MEMORY_UNIT = 500 << 20
-# Peak memory in those units, for a source that includes torch/extension.h.
+# What a file is taken to need in those units, until it or one beside it has been compiled.
 MEMORY_COSTS = {"gcc": 3, "nvcc": 6}
 
 
@@ -33,8 +33,11 @@ def wait_for_room(pool: Pool, memory: int) -> list[IO[str]]:
     return core + _take(folder, "memory", pool.memory, min(memory, pool.memory), line="memory-line")
 
 
-def side_by_side(pool: Pool, tasks: Sequence[Callable[[], None]]) -> None:
-    """Run tasks on the caller's own core, and on those that no compile waits for. Raise the first failure."""
+def side_by_side(pool: Pool, tasks: Sequence[Callable[[], None]], memory: int) -> None:
+    """Run tasks on the caller's own core, and on those that no compile waits for. Raise the first failure.
+
+    A task on another core reserves `memory` units.
+    """
     waiting = list(reversed(tasks))
     failures: list[Exception] = []
     all_begun = threading.Event()
@@ -53,7 +56,7 @@ def side_by_side(pool: Pool, tasks: Sequence[Callable[[], None]]) -> None:
 
     def help_out() -> None:
         while waiting:
-            held = _spare_room(pool)
+            held = _spare_room(pool, memory)
             if held:
                 run_next()
             for file in held:
@@ -71,8 +74,8 @@ def side_by_side(pool: Pool, tasks: Sequence[Callable[[], None]]) -> None:
         raise failures[0]
 
 
-def _spare_room(pool: Pool) -> list[IO[str]]:
-    folder, memory = Path(pool.folder), MEMORY_COSTS["nvcc"]
+def _spare_room(pool: Pool, memory: int) -> list[IO[str]]:
+    folder = Path(pool.folder)
     lines = _free(folder, [f"core-line{pool.cores}", "memory-line"], 2)
     held = _free(folder, _names("core", pool.cores), 1) if len(lines) == 2 else []
     held += _free(folder, _names("memory", pool.memory), memory) if held else []

@@ -40,6 +40,7 @@ class Compile:
     folder: str
     is_trial: bool
     state: str = ""  # "slot" or "twin" while it waits, then "running" and "done"
+    path: str = ""
     seconds: float = 0
     cached: bool = False
     header: str | None = None  # the included header that brings in the most code

@@ -51,6 +51,7 @@ _BUILD_KEYS = (
     *("number", "requires", "conda-requires", "install-requires", "config-settings"),
     *("cuda-archs", "cuda-compilers"),
     *("cpu-baseline", "sibling-torch", "python-abi", "torch-abi", "fast-compile", "port", "label", "env"),
+    "cpu-minutes",
 )
 _COMMAND_KEYS = ("smoke-command", "command", "gpu-command", "kernels-command", "bench-command")
 
@@ -204,6 +205,7 @@ def _build(fields: Table) -> Build:
         sibling_torch=fields.flag("sibling-torch", False),
         python_abi=fields.flag("python-abi", True),
         fast_compile=fields.flag("fast-compile", True),
+        cpu_minutes=fields.count("cpu-minutes", 0),
         port=fields.flag("port", True),
         stable_abi=fields.checked("torch-abi", _is_stable, fields.text("torch-abi") or "pinned"),
         label=fields.checked("label", _label, fields.text("label") or label.DEFAULT),

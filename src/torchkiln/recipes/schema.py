@@ -61,6 +61,7 @@ class Build:
     stable_abi: bool = False
     fast_compile: bool = True
     port: bool = True
+    cpu_minutes: int = 0
     label: str = DEFAULT_LABEL
     cpu_baseline: str = DEFAULT_BASELINE
     install_requires: tuple[str, ...] = ()

@@ -92,6 +92,6 @@ def link_all(folder: Path, targets: Iterable[Path]) -> None:
 
 
 def max_jobs() -> int:
-    """Return the one number that build tools are told. The pool holds nvcc to fewer if memory is short."""
-    by_memory = resources.free_memory() // (pool.MEMORY_COSTS["gcc"] * pool.MEMORY_UNIT)
+    """Return the one number that build tools are told. The pool runs fewer if their memory needs it."""
+    by_memory = resources.free_memory() // (2 * pool.MEMORY_UNIT)
     return settings.max_jobs() or max(1, min(resources.cores(), by_memory))

@@ -9,10 +9,11 @@ from support.cells import cuda_of
 from support.files import write_files
 from support.toolchains import config_in
 from torchkiln.build.backends.progress import Progress
-from torchkiln.inject import pool, reports, resources
+from torchkiln.inject import costs, pool, reports, resources
 from torchkiln.inject.compiler import archs, flags
 from torchkiln.inject.compiler.toolkits import Toolkits
 from torchkiln.inject.config import Cpu, Cuda, Pool, Project
+from torchkiln.inject.hooks import parallel
 from torchkiln.toolchain import activation
 
 SM60, SM75, SM80, SM86, SM90, SM90A = (
@@ -135,6 +136,48 @@ def test_progress_counts_files_and_says_when_nothing_runs(tmp_path):
     assert (status().text, status().share) == ("1 of 4 files", 0.25)
 
 
+def test_the_time_left_comes_from_the_recipe_then_from_earlier_and_finished_files(tmp_path):
+    project = Project(str(tmp_path), "ops", cpu_minutes=40)
+    config = config_in(tmp_path, project=project, cuda=Cuda(archs=["8.0", "9.0"]), pool=Pool("", 2, 1))
+    sources, status = [f"{tmp_path}/{n}.cu" for n in range(4)], Progress(tmp_path)
+    (config.layout.asked / "sources").write_text("".join(f"{name}\0" for name in sources))
+    assert status().text == "about 40 min left"
+    for name in sources[:2]:
+        report = reports.Compile(name, str(tmp_path), False, "done", name, seconds=240)
+        reports.write(config.layout.compiles / name[-4], report)
+    assert status().text == "2 of 4 files, about 12 min left"
+    for name in sources[2:]:
+        costs.record(config, name, costs.Cost(180, 0))
+    assert status().text == "2 of 4 files, about 3 min left"
+
+
+def test_a_file_reserves_the_memory_that_it_or_its_neighbours_used(tmp_path):
+    config = config_in(tmp_path, project=Project("/first", "ops"))
+    later = config._replace(project=Project("/second", "ops"))
+
+    def units(name, config=later):
+        return costs.memory_to_reserve(config, f"/second/{name}", "nvcc")
+
+    assert units("light.cu") == 6
+    costs.record(config, "/first/light.cu", costs.Cost(1, 800 << 20))
+    assert (units("light.cu"), units("new.cu")) == (2, 4)
+    for peak in (9000, 100):
+        costs.record(config, "/first/heavy.cu", costs.Cost(1, peak << 20))
+    assert (units("light.cu"), units("heavy.cu"), units("new.cu"), units("other/new.cu")) == (2, 20, 20, 6)
+    assert units("heavy.cu", later._replace(project=Project("/second", "another"))) == 6
+
+
+@pytest.mark.parametrize(("library", "order"), [(None, "dcba"), ("ops.so", "abcd")])
+def test_ninja_starts_with_the_longest_files_unless_their_order_is_the_links(library, order, tmp_path):
+    config, names = config_in(tmp_path), ["/a.cu", "/b.cpp", "/c.cpp", "/d.cu"]
+    costs.record(config, "/a.cu", costs.Cost(5, 0))
+    costs.record(config, "/b.cpp", costs.Cost(50, 0))
+    torch = SimpleNamespace(_write_ninja_file=lambda **options: options)
+    parallel._start_with_the_longest(config, torch)
+    written = torch._write_ninja_file(sources=names, objects=list("abcd"), library_target=library)
+    assert [name[1] for name in written["sources"]] == written["objects"] == list(order)
+
+
 def test_the_pool_holds_heavy_jobs_to_the_memory_there_is(tmp_path):
     limits = Pool(str(tmp_path), cores=4, memory=7)
     running, most = [], []
@@ -161,6 +204,6 @@ def test_jobs_follow_memory_unless_the_user_says(monkeypatch):
     monkeypatch.setattr(resources, "cores", lambda: 64)
     monkeypatch.setattr(resources, "free_memory", lambda: 4 << 30)
     monkeypatch.delenv("MAX_JOBS", raising=False)
-    assert activation.max_jobs() == 2
+    assert activation.max_jobs() == 4
     monkeypatch.setenv("MAX_JOBS", "5")
     assert activation.max_jobs() == 5

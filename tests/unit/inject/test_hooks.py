@@ -21,7 +21,7 @@ TORCH = {
     "def asks_itself():\n    return sys.modules[__name__].is_available()\nimport sys\n",
     "torch/utils/__init__.py": "",
     "torch/utils/cpp_extension.py": "CUDA_HOME = '/usr/local/cuda'\n"
-    "include_paths = list\ndef _get_cuda_arch_flags():\n    raise ValueError('Unknown CUDA arch')\n",
+    "include_paths = _write_ninja_file = list\ndef _get_cuda_arch_flags():\n    raise ValueError('Unknown CUDA arch')\n",
 }
 CUDA = Cuda(version="12.8", archs=["8.0", "10.0f"])
 ASK = "import torch\nshow(torch.cuda.is_available(), torch.cuda.get_device_capability(), torch.version.cuda)"
@@ -86,7 +86,7 @@ def test_an_old_torch_gets_packaging_from_a_setuptools_without_pkg_resources(scr
     files = {
         "torch/__init__.py": TORCH["torch/__init__.py"].replace("2.11.0", "1.13.1"),
         "torch/utils/cpp_extension.py": "from pkg_resources import packaging\n"
-        "_get_cuda_arch_flags = include_paths = list",
+        "_get_cuda_arch_flags = include_paths = _write_ninja_file = list",
         "pkg_resources.py": "raise ImportError",
     }
     text = "import sys, torch.utils.cpp_extension as e\n"

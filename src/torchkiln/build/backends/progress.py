@@ -1,11 +1,15 @@
-"""How far a build's compiles have come."""
+"""How far a build's compiles have come, and about how long the rest will take."""
 
+import os
 import re
+import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from statistics import mean
 
-from torchkiln.inject import reports
-from torchkiln.inject.config import Layout
+from torchkiln.inject import config, costs, reports
+from torchkiln.inject.reports import Compile
 from torchkiln.report import Status
 
 _NINJA_COMPILE = re.compile(r"^build [^\n]*?: (?:cuda_compile|compile|\w+_COMPILER\w*) ", re.MULTILINE)
@@ -19,29 +23,57 @@ class Progress:
     """Gives a step's status each time that it is called."""
 
     def __init__(self, work: Path) -> None:
-        self._layout = Layout(work)
+        self._layout = config.Layout(work)
+        self._config = config.read(str(self._layout.config))
         self._planned: dict[str, int] = {}  # by the folder that the compiler runs in
+        self._started: dict[str, float] = {}
 
     def __call__(self) -> Status:
         calls = reports.compiles(self._layout.compiles)
-        counted = [call for call in calls if not call.is_trial]
+        counted, declared = [call for call in calls if not call.is_trial], self._declared()
         done = sum(call.state == "done" for call in counted)
-        total = self._total({call.folder for call in counted})
+        total = max(len(declared), self._listed_for_ninja({call.folder for call in counted}))
         total = total and max(total, len(counted))
         parts = [f"{done} of {total} files" if total else f"{done} files so far"] if counted else []
+        if minutes := round(self._seconds_left(counted, declared, total) / 60):
+            parts.append(f"about {minutes} min left")
         states = {call.state for call in calls}
         if "running" not in states:
             parts += [text for state, text in _WAITING.items() if state in states][:1]
         return Status(", ".join(parts), done / total if total else None)
 
-    def _total(self, folders: set[str]) -> int:
-        """Count the files to compile, as setuptools declares them or as a ninja file lists them."""
+    def _declared(self) -> list[str]:
+        """Return the sources of setuptools' extensions."""
+        with suppress(OSError):
+            return os.fsdecode((self._layout.asked / "sources").read_bytes()).split("\0")[:-1]
+        return []
+
+    def _listed_for_ninja(self, folders: set[str]) -> int:
         for folder in folders - self._planned.keys():
             self._planned[folder] = 0
             with suppress(OSError):
                 text = Path(folder, "build.ninja").read_text(errors="replace")
                 self._planned[folder] = len(_NINJA_COMPILE.findall(text))
-        declared = 0
-        with suppress(OSError):
-            declared = (self._layout.asked / "sources").read_bytes().count(0)
-        return max(declared, sum(self._planned.values()))
+        return sum(self._planned.values())
+
+    def _seconds_left(self, calls: list[Compile], declared: list[str], total: int) -> float:
+        """Expect of a file what it took before on this machine, and otherwise what is usual in this build."""
+        done = [call for call in calls if call.state == "done"]
+        left = list((Counter(declared) - Counter(call.path for call in done)).elements())
+        left += [""] * (total - len(done) - len(left))
+        if not left:
+            return 0
+        usual = self._usual_seconds([call.seconds for call in done if not call.cached], total)
+        known = (costs.recorded(self._config, path) if path else None for path in left)
+        expected = [cost.seconds if cost else usual for cost in known]
+        now = time.monotonic()
+        spent = sum(now - self._started.setdefault(one.path, now) for one in calls if one.state == "running")
+        return max(sum(expected) - spent, 0) / min(self._config.pool.cores or 1, len(left))
+
+    def _usual_seconds(self, finished: list[float], total: int) -> float:
+        """The quick files finish first, so the recipe's figure gives way to theirs only by degrees."""
+        stated = 60 * self._config.project.cpu_minutes * max(len(self._config.cuda.archs), 1) / total
+        if not finished:
+            return stated
+        share = len(finished) / total if stated else 1
+        return share * mean(finished) + (1 - share) * stated

@@ -56,6 +56,8 @@ def prepare(
     work, layout, options = Path(environment.config.work), environment.config.layout, job.options
     project = config.Project(
         source=str(source.resolve()),
+        name=job.recipe.name,
+        cpu_minutes=job.recipe.build.cpu_minutes,
         withheld=sorted(_withheld(job)),
         expected=None if job.expected is None else sorted(job.expected),
         part=options.part or (),

@@ -48,6 +48,17 @@ class CompilerStep:
         self.words, self.command = words, command or words
         self.files = files  # those that it names in the scratch folder; the last is its output
         self.program = Path(words[0]).name
+        self._is_for_a_shell = bool(command)
+
+    def add(self, flag: str) -> None:
+        self.words = [*self.words, flag]
+        self.command = (
+            [*self.command[:2], f"{self.command[2]} {flag}"] if self._is_for_a_shell else self.words
+        )
+
+    def remove(self, flag: str) -> None:
+        self.words = [word for word in self.words if word != flag]
+        self.command = [word.replace(f" {flag} ", " ") for word in self.command if word != flag]
 
 
 class CompilerCommands:
@@ -70,6 +81,8 @@ class CompilerCommands:
     def run(self, command: list[str]) -> bytes:
         status, said = messages.run(command, self._variables)
         if status:
+            if status in (-9, 137):
+                said += b"Killed\n"
             errors = [line for line in said.decode(errors="replace").splitlines() if "error" in line.lower()]
             raise CompilePlainly(errors[0] if errors else f"a step ended with status {status}", said)
         return said
@@ -82,11 +95,11 @@ class CompilerCommands:
         else:
             self._list_gccs(words)
         passes = [functools.partial(self._pass, one) for one in self.passes]
-        pool.side_by_side(self.config.pool, passes)
+        pool.side_by_side(self.config.pool, passes, memory=1)
         if self._holds_the_prefix:
             for name in self._own_names():
                 self._toolkits.take_the_prefix_out(Path(name))
-            pool.side_by_side(self.config.pool, passes)
+            pool.side_by_side(self.config.pool, passes, memory=1)
         for name in self._own_names():
             self._own_states.append(_state(name))
             self.own_files[name] = Path(name).read_bytes()

@@ -6,13 +6,15 @@ import gc
 import hashlib
 import json
 import os
+import re
+import resource
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Callable, Iterable, Iterator
 
-from .. import pool, reports
+from .. import costs, pool, reports
 from ..config import Config
 from ..reports import Call, Compile
 from . import fast, messages, modes, preprocessed
@@ -30,6 +32,8 @@ from .commands import CompilePlainly, CompilerCommands
 from .toolkits import Toolkits
 
 _OUTPUT, _MESSAGES, _ERRORS = "output", "messages", "errors"
+# As a shell and gcc report it, when the kernel ends a program for lack of memory.
+_KILLED = re.compile(r"^(?:\S+: .*[: ] )?Killed\b|fatal error: Killed", re.MULTILINE)
 
 
 class Compilation:
@@ -47,18 +51,37 @@ class Compilation:
         self._output = Path(last_value(command, OUTPUT) or "")
         self._name = os.urandom(8).hex()
         self._report = Compile(Path(self._sources[0]).name, str(Path.cwd()), call.is_trial)
+        self._report.path = os.path.realpath(self._sources[0])
+        self._memory = 0  # the pool's units, once the file really has to be compiled
 
     def run(self, command: list[str]) -> int:
         """Run the command, which may have gained ports since the last try."""
         self._command = command
         gc.disable()  # many objects, no garbage
-        is_watched = bool(self._config.project.source)
-        if not is_watched and not modes.is_cacheable(self._command, self._kind):
+        if not self._config.project.source and not modes.is_cacheable(self._command, self._kind):
             return self._run_plainly()
-        with tempfile.TemporaryDirectory(dir=self._config.layout.scratch if is_watched else None) as scratch:
-            status = self._compile(CompilerCommands(self._config, self._command, self._kind, Path(scratch)))
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")  # a compiler goes before the user's programs
+        status = self._compile_in_scratch()
+        if self._was_killed(status) and self._memory < self._config.pool.memory:
+            self._memory = self._config.pool.memory
+            status = self._compile_in_scratch()
+        if self._memory and status == 0 and not self._call.is_trial:
+            costs.record(self._config, self._report.path, _cost_so_far())
         self._show("done")
         return status
+
+    def _compile_in_scratch(self) -> int:
+        parent = self._config.layout.scratch if self._config.project.source else None
+        with tempfile.TemporaryDirectory(dir=parent) as scratch:
+            return self._compile(CompilerCommands(self._config, self._command, self._kind, Path(scratch)))
+
+    def _was_killed(self, status: int) -> bool:
+        return status in (-9, 137) or bool(status and _KILLED.search(self._call.said))
+
+    def _reserve(self) -> int:
+        self._memory = self._memory or costs.memory_to_reserve(self._config, self._report.path, self._kind)
+        return self._memory
 
     def _compile(self, commands: CompilerCommands) -> int:
         try:
@@ -133,10 +156,10 @@ class Compilation:
     def _run_in_steps(self, commands: CompilerCommands, mode: str) -> int | None:
         """Return the status, or None if the file has to be compiled plainly."""
         try:
-            with self._slot(pool.MEMORY_COSTS[self._kind]):
-                fast.compile_in_steps(commands, self._output, prunes=mode == modes.PRUNED)
+            with self._slot(self._reserve()):
+                fast.compile_in_steps(commands, self._output, self._memory, prunes=mode == modes.PRUNED)
         except CompilePlainly as reason:
-            if self._waits_for_a_port(reason.said):
+            if self._waits_for_a_port(reason.said) or self._was_killed(1):
                 return 1
             self._report.why_plain = str(reason)
             return None
@@ -145,7 +168,7 @@ class Compilation:
         return 0
 
     def _run_plainly(self) -> int:
-        with self._slot(pool.MEMORY_COSTS[self._kind]):
+        with self._slot(self._reserve()):
             return run_noting_messages(self._command, self._call)
 
     def _weigh_headers(self, commands: CompilerCommands) -> None:
@@ -172,6 +195,12 @@ class Compilation:
         self._report.state = state
         if self._config.project.source:
             reports.write(self._config.layout.compiles / self._name, self._report)
+
+
+def _cost_so_far() -> costs.Cost:
+    own, steps = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = sum(one.ru_utime + one.ru_stime for one in (own, steps))
+    return costs.Cost(round(seconds, 1), (own.ru_maxrss + steps.ru_maxrss) * 1024)
 
 
 def run_noting_messages(command: list[str], call: Call) -> int:

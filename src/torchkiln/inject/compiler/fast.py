@@ -1,25 +1,30 @@
-"""Compile the preprocessed text in steps: each arch by itself, and without torch's unused declarations."""
+"""Compile the preprocessed text in steps: each pass by itself, and without torch's unused declarations."""
 
 from __future__ import annotations
 
 import functools
+import hashlib
+import re
+import threading
 from pathlib import Path
 
 from .. import pool
 from . import kernel_check, preprocessed, prune
+from .arguments import attached, last_value
 from .commands import CompilePlainly, CompilerCommands, CompilerStep
 from .folders import Folders
 
 _MESSAGES = "messages"
+_MAKES_THE_ID = "--gen_module_id_file"
+# gcc collects its garbage from 128 MB on, which takes a tenth of the time that torch's headers do.
+_LARGER_HEAP = "--param=ggc-min-heapsize=1048576"
 
 
-def compile_in_steps(commands: CompilerCommands, output: Path, *, prunes: bool) -> None:
-    """Write the object, or raise `CompilePlainly`."""
+def compile_in_steps(commands: CompilerCommands, output: Path, memory: int, *, prunes: bool) -> None:
+    """Write the object, or raise `CompilePlainly`. A pass that runs beside another reserves `memory`."""
     front_ends = [step for step in commands.later if step.program in ("cicc", "cudafe++")]
-    if prunes:
-        _prune(commands, front_ends)
-    # One of the front ends writes an id that the others read.
-    first = [step for step in front_ends if "--gen_module_id_file" in step.words]
+    pruner = _Pruner(commands) if prunes else None
+    _name_the_module(commands, front_ends)
     chains = [
         [
             start,
@@ -27,32 +32,65 @@ def compile_in_steps(commands: CompilerCommands, output: Path, *, prunes: bool) 
         ]
         for start in front_ends
     ]
-    _run(commands, first)
-    tasks = [
-        functools.partial(_run, commands, [one for one in chain if one not in first]) for chain in chains
-    ]
-    pool.side_by_side(commands.config.pool, tasks)
+
+    def run_pass(chain: list[CompilerStep]) -> None:
+        if pruner:
+            pruner.prune(chain[0].files, device=chain[0].program == "cicc")
+        _run(commands, chain)
+
+    pool.side_by_side(commands.config.pool, [functools.partial(run_pass, chain) for chain in chains], memory)
     rest = [step for step in commands.later if not any(step in chain for chain in chains)]
-    if prunes and front_ends:
+    for step in rest:
+        if prunes and "-c" in step.words:
+            step.add(_LARGER_HEAP)
+    if pruner and front_ends:
         kernel_check.compile_checked(front_ends, output, lambda: _run(commands, rest))
-    else:
-        _run(commands, rest)
+        return
+    if pruner:
+        pruner.prune([one.files[-1] for one in commands.passes], device=False)
+    _run(commands, rest)
 
 
-def _prune(commands: CompilerCommands, front_ends: list[CompilerStep]) -> None:
-    reader = preprocessed.Reader(Folders(commands.config.torch_headers))
-    read_by = {file: step.program for step in front_ends for file in step.files}
-    for file in (one.files[-1] for one in commands.passes):
-        if front_ends and file not in read_by:
-            continue
-        whole = file.read_bytes().decode("latin-1")
-        try:
-            text = prune.pruned(reader.read(whole), device=read_by.get(file) == "cicc")
-        except preprocessed.Unreadable as error:
-            raise CompilePlainly("its braces do not match") from error
-        if reader.text_of_others(text) != reader.text_of_others(whole):
-            raise CompilePlainly("pruning changed text that is not torch's")
-        file.write_bytes(text.encode("latin-1"))
+def _name_the_module(commands: CompilerCommands, front_ends: list[CompilerStep]) -> None:
+    """Write the id in the names of file-local symbols, so that no front end waits for another to write it.
+
+    nvcc hashes the source's path and its first exported name, or adds its process's id if there is none.
+    """
+    for step in (one for one in front_ends if _MAKES_THE_ID in one.words):
+        file, path = (
+            last_value(step.words, (option,)) for option in ("--module_id_file_name", "--orig_src_path_name")
+        )
+        if not file or not path:
+            raise CompilePlainly("nvcc's steps are not the known ones")
+        name = re.sub(r"[^A-Za-z0-9]", "_", Path(path).name)
+        facts = commands.cache.without_folders(repr([path, attached(commands.passes[0].words, "-D")]))
+        digest = hashlib.sha256(facts.encode()).hexdigest()
+        Path(file).write_text(f"_{digest[:8]}_{len(name)}_{name}_{digest[8:16]}")
+        step.remove(_MAKES_THE_ID)
+
+
+class _Pruner:
+    """Prunes one pass at a time, since they share what has been read."""
+
+    def __init__(self, commands: CompilerCommands) -> None:
+        self._texts = {one.files[-1] for one in commands.passes}
+        self._reader, self._turn = (
+            preprocessed.Reader(Folders(commands.config.torch_headers)),
+            threading.Lock(),
+        )
+
+    def prune(self, files: list[Path], *, device: bool) -> None:
+        """Rewrite those of the files that the preprocessor made."""
+        for file in self._texts.intersection(files):
+            with self._turn:
+                whole = file.read_bytes().decode("latin-1")
+                try:
+                    text = prune.pruned(self._reader.read(whole), device=device)
+                except preprocessed.Unreadable as error:
+                    raise CompilePlainly("its braces do not match") from error
+                if self._reader.text_of_others(text) != self._reader.text_of_others(whole):
+                    raise CompilePlainly("pruning changed text that is not torch's")
+                file.write_bytes(text.encode("latin-1"))
 
 
 def _run(commands: CompilerCommands, chain: list[CompilerStep]) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 
 from .. import config
-from . import cross, extensions, imports, scripts, told, watch
+from . import cross, extensions, imports, parallel, scripts, told, watch
 
 _is_installed = False
 
@@ -28,5 +28,7 @@ def install() -> None:
     told.install(toolchain, finder)
     if toolchain.port:
         scripts.install(toolchain, finder)
+    if toolchain.fast:
+        parallel.install(toolchain, finder)
     if toolchain.project.source:
         watch.install(toolchain, finder)

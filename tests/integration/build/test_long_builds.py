@@ -1,0 +1,131 @@
+"""Using every core, and no more memory than there is."""
+
+import os
+import subprocess
+import uuid
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from support.command import FOR_OLD_CPU, torchkiln
+from support.files import write_files
+from support.projects import MODULE
+from support.toolchains import toolchain_for
+from torchkiln.inject import costs, reports
+from torchkiln.inject.config import Project
+
+SETUP = """
+import os, subprocess, time
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+def workers():
+    return sum(name.startswith("started-") for name in os.listdir())
+
+def wait_for_another(self, words, *more, start=subprocess.Popen.__init__, **options):
+    if "-c" in words:
+        open(f"started-{{os.getpid()}}", "w").close()
+        for _ in range({patience}):
+            time.sleep(0.1 * (workers() < 2))
+    start(self, words, *more, **options)
+subprocess.Popen.__init__ = wait_for_another
+
+class Build(build_ext):
+    def run(self):
+        super().run()
+        with open(os.path.join(self.build_lib, "workers.txt"), "w") as file:
+            file.write(str(workers()))
+{more}
+setup(name="twins", version="1.0", cmdclass={{"build_ext": Build}}, ext_modules=[
+    Extension(
+        name, ["module.cpp"], define_macros=[("NAME", name), ("PyInit_tiny_native", f"PyInit_{{name}}")],
+        **more,
+    )
+    for name, more in {extensions}
+])
+"""
+WRITES_A_HEADER = """
+    def build_extension(self, extension):
+        with open("answer.h", "w") as file:
+            file.write(f'const char* volatile said = "written for {extension.name}";\\n#define ANSWER *said')
+        super().build_extension(extension)
+"""
+ANSWER = (
+    '#define S(x) #x\n#define T(x) S(x)\nconst char* volatile said = "I am " T(NAME);\n#define ANSWER *said\n'
+)
+
+
+def build(folder, *, more="", extensions=(("one", {}), ("two", {})), patience=0, status=0):
+    setup = SETUP.format(more=more, extensions=extensions, patience=patience)
+    project = write_files(folder / "twins", {"setup.py": setup, "module.cpp": MODULE, "answer.h": ANSWER})
+    words = ("build", project, *FOR_OLD_CPU, "--dist", folder / "dist", "--no-test")
+    done = torchkiln(*words, status=status, MAX_JOBS="2")
+    if status:
+        return done.stderr
+    with zipfile.ZipFile(next(folder.glob("dist/whl/*/*.whl"))) as wheel:
+        return {name.partition(".")[0]: wheel.read(name) for name in wheel.namelist()}
+
+
+def test_extensions_that_share_a_source_compile_together_and_each_gets_its_own_object(tmp_path):
+    files = build(tmp_path, patience=300)
+    assert files["workers"] == b"2"
+    assert b"I am one" in files["one"] and b"I am two" not in files["one"]
+    assert b"I am two" in files["two"] and b"I am one" not in files["two"]
+
+
+def test_a_project_that_prepares_each_extension_itself_is_built_in_turn(tmp_path):
+    files = build(tmp_path, more=WRITES_A_HEADER)
+    assert files["workers"] == b"1"
+    assert b"written for one" in files["one"] and b"written for two" in files["two"]
+
+
+@pytest.mark.parametrize("optional", [False, True])
+def test_an_error_in_a_later_extension_fails_the_build(optional, tmp_path):
+    broken = {"extra_compile_args": ["-Dsaid=1"], "optional": optional}
+    assert "error: expected" in build(tmp_path, extensions=(("one", {}), ("two", broken)), status=1)
+
+
+@pytest.fixture
+def environment(tmp_path):
+    source = write_files(tmp_path / "source", {"a.cpp": f'const char* id = "{uuid.uuid4()}";\n'})
+    active = toolchain_for(("9.0",)).activate(tmp_path / "work").inheriting({"PATH": os.environ["PATH"]})
+    return active.configured(project=Project(str(source), name=str(uuid.uuid4())))
+
+
+def test_a_compile_leaves_its_time_and_memory(environment):
+    source = environment.config.project.source
+    assert environment.run(["g++", "-c", "a.cpp", "-o", "a.o"], cwd=source).status == 0
+    cost = costs.recorded(environment.config, f"{source}/a.cpp")
+    assert cost.seconds > 0 and 10 << 20 < cost.memory < 2 << 30
+
+
+@pytest.mark.parametrize(("kills", "status"), [(1, 0), (2, 137)])
+def test_a_compile_that_is_killed_runs_once_more_with_all_the_memory(kills, status, environment, tmp_path):
+    pool, count = (
+        environment.config.pool._replace(folder=str(tmp_path / "pool"), memory=40),
+        tmp_path / "count",
+    )
+    script = f"""#!/bin/sh
+    case " $* " in *" -E "*) ;; *)
+      for unit in {pool.folder}/*/memory[0-9]*; do flock -n "$unit" true || echo; done | wc -l >> {count}
+      [ $(wc -l < {count}) -gt {kills} ] || kill -9 $$ ;;
+    esac
+    exec {environment.config.programs["g++"]} "$@"
+    """
+    (tmp_path / "g++").write_text(script)
+    (tmp_path / "g++").chmod(0o755)
+    environment = environment.configured(pool=pool, programs={"g++": str(tmp_path / "g++")})
+    done = environment.run(["g++", "-c", "a.cpp", "-o", "a.o"], cwd=environment.config.project.source)
+    assert (done.status, count.read_text().split()) == (status, ["3", "40"])
+
+
+def test_a_file_with_no_exported_name_gives_the_same_bytes_each_time(environment):
+    source = environment.config.project.source
+    kernel = "namespace { __global__ void k(int* x) { *x = 1; } } static void* volatile p = (void*)k;\n"
+    write_files(Path(source), {"k.cu": kernel})
+    environment = environment.configured(project=environment.config.project._replace(recompile=True))
+    for name in ("1.o", "2.o"):
+        assert environment.run(["nvcc", "-c", "k.cu", "-o", name], cwd=source).status == 0
+    assert not any(one.why_plain for one in reports.compiles(environment.config.layout.compiles))
+    subprocess.run(["cmp", "1.o", "2.o"], cwd=source, check=True)
