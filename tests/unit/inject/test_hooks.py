@@ -21,7 +21,8 @@ TORCH = {
     "def asks_itself():\n    return sys.modules[__name__].is_available()\nimport sys\n",
     "torch/utils/__init__.py": "",
     "torch/utils/cpp_extension.py": "CUDA_HOME = '/usr/local/cuda'\n"
-    "include_paths = _write_ninja_file = list\ndef _get_cuda_arch_flags():\n    raise ValueError('Unknown CUDA arch')\n",
+    "include_paths = _write_ninja_file = list\n"
+    "def _get_cuda_arch_flags():\n    raise ValueError('Unknown CUDA arch')\n",
 }
 CUDA = Cuda(version="12.8", archs=["8.0", "10.0f"])
 ASK = "import torch\nshow(torch.cuda.is_available(), torch.cuda.get_device_capability(), torch.version.cuda)"
