@@ -54,6 +54,13 @@ def fetch(recipe, cell):
     return chosen, chosen.torch
 
 
+def hold_to_archs(script, nvcc, arch_list):
+    numbers = " ".join(archs.bare(arch).replace(".", "") for arch in archs.parse(arch_list))
+    script.unlink(missing_ok=True)
+    script.write_text(NVCC.format(archs=numbers, nvcc=shlex.quote(nvcc)))
+    script.chmod(0o755)
+
+
 def plain_variables(toolchain, cell, arch_list, work, python):
     """What leads `pip wheel` to torchkiln's compilers, with nothing in between."""
     tools = toolchain.tools
@@ -71,22 +78,24 @@ def plain_variables(toolchain, cell, arch_list, work, python):
         home.assemble(
             work / "cuda", tools.device.path, fetch_torch(toolchain.torch).site_packages, cell.platform
         )
-        numbers = " ".join(archs.bare(arch).replace(".", "") for arch in archs.parse(arch_list))
-        nvcc = work / "cuda/bin/nvcc"
-        nvcc.unlink()
-        nvcc.write_text(NVCC.format(archs=numbers, nvcc=shlex.quote(f"{tools.device.path}/bin/nvcc")))
-        nvcc.chmod(0o755)
+        hold_to_archs(work / "cuda/bin/nvcc", f"{tools.device.path}/bin/nvcc", arch_list)
         env |= {"CUDA_HOME": str(work / "cuda"), "PATH": f"{work}/cuda/bin:{env['PATH']}"}
     return env
 
 
-def with_pip(recipe, cell, arch_list, work):
+def plain_environment(recipe, cell, arch_list, work):
+    """Return the Python of a new environment that has torch and pip, and the variables to build with."""
     toolchain, torch = fetch(recipe, cell)
     tools = environments.requirements_layer(torch, ["setuptools", "wheel", "packaging", "pip", "ninja"])
     site_packages = [tools.site_packages, fetch_torch(toolchain.torch).site_packages]
     python = layers.new_environment(toolchain.tools.python, work / "env", site_packages)
     env = plain_variables(toolchain, cell, arch_list, work, python) | recipe.build.env_for(cell.variant)
     env["PATH"] += f":{tools.folder}/bin"
+    return python, env
+
+
+def with_pip(recipe, cell, arch_list, work):
+    python, env = plain_environment(recipe, cell, arch_list, work)
     with stage.staged(recipe) as source:
         project = stage.copy_for_build(source, work / "source")
         options = ["--no-build-isolation", "--no-deps", "--no-cache-dir", "-w", work]
