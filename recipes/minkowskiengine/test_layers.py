@@ -7,7 +7,7 @@ from MinkowskiEngineBackend._C import ConvolutionMode
 from torch.nn import functional
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", "cuda"])
-SIDE, CHANNELS = 8, 5
+SIDE, CHANNELS = 8, 4
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_repeated_points_are_merged(device):
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (2, 2)])
 def test_convolution(device, cloud, mode, size, stride):
     mode = getattr(ConvolutionMode, mode)
-    layer = ME.MinkowskiConvolution(CHANNELS, 7, size, stride, convolution_mode=mode, dimension=3).to(device)
+    layer = ME.MinkowskiConvolution(CHANNELS, 8, size, stride, convolution_mode=mode, dimension=3).to(device)
     found = layer(cloud)
     assert len(found) == functional.max_pool3d(dense(cloud).abs().sum(1), stride).count_nonzero()
     expected = functional.conv3d(dense(cloud), dense_kernel(layer, size), None, stride, (size - 1) // 2)
@@ -61,8 +61,8 @@ def test_convolution(device, cloud, mode, size, stride):
 
 
 def test_transposed_convolution(device, cloud):
-    coarse = ME.MinkowskiConvolution(CHANNELS, 4, 2, 2, dimension=3).to(device)(cloud)
-    layer = ME.MinkowskiConvolutionTranspose(4, 3, 2, 2, dimension=3).to(device)
+    coarse = ME.MinkowskiConvolution(CHANNELS, 8, 2, 2, dimension=3).to(device)(cloud)
+    layer = ME.MinkowskiConvolutionTranspose(8, 2, 2, 2, dimension=3).to(device)
     expected = functional.conv_transpose3d(dense(coarse), dense_kernel(layer, 2).transpose(0, 1), stride=2)
     assert_same(layer(coarse), expected, coarse.F, layer.kernel)
 
