@@ -40,7 +40,7 @@ def develop(
         )
     torch, options = local.settle(target, variant, options, accepted=recipe.build.cuda_compilers)
     cell = Cell(recipe.name, torch, target.python)
-    options = for_this_machine(cell, options)
+    options = for_this_machine(recipe, cell, options)
     if cell.cuda and not options.cuda_archs:
         options = replace(options, cuda_archs=selection.archs_without_a_gpu(torch))
         report.info(selection.NO_GPU.format(options.cuda_archs[0]))

@@ -169,9 +169,9 @@ def _has_kernels(source: StagedSource) -> bool:
     )
 
 
-def for_this_machine(cell: Cell, options: Options) -> Options:
+def for_this_machine(recipe: Recipe, cell: Cell, options: Options) -> Options:
     """Return the options of `install` and `develop`, which build on this host as pip would."""
-    chosen = selection.local_archs(cell.torch, options)
+    chosen = selection.local_archs(cell.torch, options, recipe.build.cuda_archs)
     return replace(options, as_is=True, builder="native", cuda_archs=chosen)
 
 

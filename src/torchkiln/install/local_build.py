@@ -124,7 +124,7 @@ class LocalBuild:
                 f"{recipe.name} has only CUDA builds, and this one would be for the CPU",
                 "install a CUDA build of torch first",
             )
-        self.options = for_this_machine(self.cell, options)
+        self.options = for_this_machine(recipe, self.cell, options)
         if not self.options.cuda_archs:
             with suppress(BadInput):  # a newer CUDA may have dropped one
                 earlier = replace(self.options, cuda_archs=self.choices.earlier_archs)

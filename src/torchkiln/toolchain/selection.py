@@ -172,14 +172,21 @@ def accelerator(build: TorchBuild) -> providers.Accelerator | None:
     return Cuda(build, build.cuda) if build.cuda else None
 
 
-def local_archs(build: TorchBuild, options: ToolchainOptions) -> tuple[str, ...]:
-    """Choose archs for this machine: by the command line, else `TORCH_CUDA_ARCH_LIST`, else its GPUs."""
+def local_archs(build: TorchBuild, options: ToolchainOptions, stated: Sequence[str] = ()) -> tuple[str, ...]:
+    """Choose archs for this machine: by the command line, else `TORCH_CUDA_ARCH_LIST`, else its GPUs.
+
+    Where a recipe has `stated` a GPU's arch as 9.0a, its kernels need what plain 9.0 lacks.
+    """
     if not (gpus := accelerator(build)) or options.cuda_archs:
         return options.cuda_archs
     if text := options.env.get("TORCH_CUDA_ARCH_LIST") or settings.get("TORCH_CUDA_ARCH_LIST"):
         return arch_lists.parse(text)
     present = [device.arch for device in gpu.gpus()]
-    return gpus.archs_for_gpus(present) if present else ()
+    chosen: tuple[str, ...] = ()
+    for own in present:
+        specific = (arch for arch in map(arch_lists.bare, stated) if arch in (f"{own}a", f"{own}f"))
+        chosen += tuple(specific) or gpus.archs_for_gpus([own])
+    return arch_lists.parse(" ".join(chosen)) if chosen else ()
 
 
 def archs_without_a_gpu(build: TorchBuild) -> tuple[str, ...]:

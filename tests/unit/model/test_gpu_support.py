@@ -67,3 +67,11 @@ def test_develop_compiles_code_that_the_gpu_runs(monkeypatch, variant, gpu, arch
     monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
     torch = replace(cell_of("tiny", "2.11.0", "cu130", "3.11").torch, cuda=cuda_of(variant))
     assert selection.local_archs(torch, selection.ToolchainOptions()) == (arch,)
+
+
+def test_a_recipes_specific_arch_is_taken_for_that_gpu_unless_the_user_names_one(monkeypatch):
+    torch, stated = cell_of("tiny", "2.11.0", "cu130", "3.11").torch, ("8.0", "9.0a", "10.0a", "12.0+PTX")
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+    monkeypatch.setattr(selection.gpu, "gpus", lambda: [Gpu("GPU", one) for one in ("8.6", "9.0")])
+    assert selection.local_archs(torch, selection.ToolchainOptions(), stated) == ("8.6", "9.0a")
+    assert selection.local_archs(torch, selection.ToolchainOptions(cuda_archs=("9.0",)), stated) == ("9.0",)
