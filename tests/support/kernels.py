@@ -50,12 +50,12 @@ def symbols_in(binary):
 
 
 def exports_in(library):
-    """Without the weak copies of inline functions and of type information, which follow gcc's inlining."""
+    """Without the weak copies of inline functions, the standard library's tables and type information."""
     symbols = ELFFile(io.BytesIO(library)).get_section_by_name(".dynsym").iter_symbols()
     return {
         OF_THE_PATH.sub(r"\1", one.name)
         for one in symbols
-        if one["st_shndx"] != "SHN_UNDEF"
+        if one["st_shndx"] != "SHN_UNDEF" and not one.name.startswith("_ZZNSt")
         if one["st_info"]["bind"] != "STB_WEAK"
         or not (one["st_info"]["type"] == "STT_FUNC" or one.name.startswith(("_ZTI", "_ZTS")))
     }
