@@ -230,9 +230,11 @@ def _follow(child: "subprocess.Popen[bytes]", words: list[str], log: Path, stdin
     log.parent.mkdir(parents=True, exist_ok=True)
     with child.stdout, log.open("a", encoding="utf-8", errors="replace", buffering=1) as file:
         file.write(f"$ {report.redact(shlex.join(words))}\n")
+        report.detail(f"$ {shlex.join(words)}")
         for line in child.stdout:
             lines.append(report.redact(line.decode(errors="replace")))
             file.write(lines[-1])
+            report.detail(lines[-1])
     return "".join(lines)
 
 

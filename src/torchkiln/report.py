@@ -46,6 +46,7 @@ class StepTime:
 _subject: ContextVar[tuple[str, list[StepTime]] | None] = ContextVar("subject", default=None)
 _lock = threading.RLock()
 _bars: "Progress | None" = None
+_is_verbose = False
 
 
 def redact(text: str) -> str:
@@ -87,6 +88,17 @@ def info(text: str) -> None:
 def info_once(text: str) -> None:
     """However many cells it is true of."""
     info(text)
+
+
+def be_verbose(wanted: bool) -> None:
+    global _is_verbose
+    _is_verbose = wanted
+
+
+def detail(text: str) -> None:
+    """Shown only under --verbose."""
+    if _is_verbose:
+        info(text.rstrip("\r\n"))
 
 
 def warn(text: str) -> None:

@@ -161,7 +161,9 @@ def add_tested(dist, *files):
 
 
 def install_lines(artifact, root):
-    return instructions.install_lines(artifact, root)
+    """Each step's purpose, as a comment, and its command."""
+    steps = instructions.install_steps(instructions.own_plan(artifact), root)
+    return [line for step in steps for line in (f"# {step.purpose}:", step.command)]
 
 
 def links(page):

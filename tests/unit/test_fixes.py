@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import torchkiln
-from torchkiln.cli import dispatch
+from torchkiln.cli.commands import COMMANDS
 from torchkiln.toolchain import advice
 
 SOURCE = Path(torchkiln.__file__).parent
@@ -43,7 +43,7 @@ FOR_MAINTAINERS = (
 # These belong to a compiler, a container engine or a requirements file, and their fixes say so.
 OTHERS_FLAGS = {"--as-needed", "--build-option", "--cuda_ext", "--extended-lambda", "--gpus", "--hash"}
 
-COMMAND = re.compile(rf"torchkiln ({'|'.join(dispatch._COMMANDS)})\b((?: (?!&&)[^\s`;,]+)*)")
+COMMAND = re.compile(rf"torchkiln ({'|'.join(COMMANDS)})\b((?: (?!&&)[^\s`;,]+)*)")
 OTHERS_COMMAND = re.compile(r"\b(auditwheel|conda|git|patchelf|pip|uv) [^`;]*")
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 RECIPE_KEY = re.compile(

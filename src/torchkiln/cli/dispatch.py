@@ -1,37 +1,14 @@
 """Run the command that the arguments name, and turn its error into an exit code."""
 
 import argparse
-import importlib
 from contextlib import nullcontext, suppress
 
 from torchkiln import __version__, report, settings
+from torchkiln.cli import commands
 from torchkiln.errors import KilnError
 from torchkiln.model import platforms
 from torchkiln.store.failures import from_os_error
 
-_COMMANDS = {
-    "recipes": "list the recipes that come with torchkiln",
-    "matrix": "list the cells of recipes",
-    "build": "build, audit and smoke-test artifacts, and update the index",
-    "test": "test the installed artifacts, here or through a bundle on a GPU host",
-    "bench": "time every variant, and fail on an outlier",
-    "index": "write the index's pages, adopting files built elsewhere",
-    "publish": "copy tested artifacts to a folder, S3, a git branch or GitHub's releases",
-    "pypi": "write the sdist and the wheels that PyPI takes",
-    "yank": "withdraw a published file",
-    "inspect": "show what a wheel, conda package or library holds",
-    "audit": "check that an artifact keeps its label's promises",
-    "doctor": "check this machine's driver, CUDA, torch and extensions",
-    "install": "install packages, a requirements file or a whole repository, for the torch that is there",
-    "rebuild": "install again the extensions that no longer fit the environment's torch or GPUs",
-    "run": "run a command with compilers and a CUDA toolkit that fit the environment's torch",
-    "env": "print the variables of `run`, or install a hook that sets them when Python compiles",
-    "init": "start a new extension",
-    "develop": "build in place for the active torch and the local GPU",
-    "image": "make a local build image for cibuildwheel",
-    "lock": "refresh the lock of toolchain packages",
-    "cache": "show or prune the cache",
-}
 # `install` and `rebuild` refuse only when they would compile.
 _LINUX_ONLY = ("build", "test", "bench", "pypi", "run", "env", "develop", "image", "lock")
 
@@ -56,14 +33,11 @@ def run(words: list[str]) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
-    if not words or words[0] not in _COMMANDS:
-        _overview().parse_args(words)
-    # Only the chosen command is imported, which keeps start-up short.
-    command = importlib.import_module(f"torchkiln.cli.{words[0]}")
-    parser = argparse.ArgumentParser(
-        prog=f"torchkiln {words[0]}", description=_COMMANDS[words[0]], allow_abbrev=False
-    )
-    command.add_arguments(parser)
+    if words[:1] in (["-v"], ["--verbose"]) and words[1:]:
+        words[:2] = words[1::-1]
+    if not words or words[0] not in commands.COMMANDS:
+        _overview().parse_args(words[:1])
+    command, parser = commands.module(words[0]), commands.parser_for(words[0])
     # The words of `run`'s own command are not ours to read.
     args = (
         parser.parse_args(words[1:])
@@ -75,6 +49,7 @@ def _dispatch(words: list[str]) -> int:
     if words[0] == "audit" and args.interpreter:
         platforms.require_linux("`torchkiln audit --interpreter`")
     settings.leave_toolchain()
+    report.be_verbose(args.verbose)
     with settings.offline_block() if getattr(args, "offline", False) else nullcontext():
         status: int = command.run(args)
     return status
@@ -82,10 +57,12 @@ def _dispatch(words: list[str]) -> int:
 
 def _overview() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="torchkiln", description="Build, audit, test and publish PyTorch extensions for every variant."
+        prog="torchkiln",
+        usage="torchkiln COMMAND [OPTIONS]",
+        description="Install, run, build and publish PyTorch extensions, for any torch and CUDA.",
+        epilog=commands.overview(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"torchkiln {__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in _COMMANDS.items():
-        commands.add_parser(name, help=summary)
+    parser.add_argument("command", metavar="COMMAND", choices=commands.COMMANDS, help=argparse.SUPPRESS)
     return parser

@@ -8,7 +8,7 @@ from torchkiln.build.job import Options
 from torchkiln.build.plan import PlannedCell
 from torchkiln.errors import KilnError
 from torchkiln.formats import instructions
-from torchkiln.model import cpu
+from torchkiln.model import cpu, layout
 from torchkiln.model.artifact import Artifact
 from torchkiln.model.records import BuildRecord
 from torchkiln.model.results import TestResult
@@ -25,12 +25,13 @@ def show(outcomes: Sequence[PlannedCell], options: Options) -> None:
             report.result(f"\n{options.dist / outcome.artifact.path}")
             for line in _details(outcome, options):
                 report.result(f"  {line}")
-    for outcome in outcomes:
-        if outcome.artifact:
-            index = str(options.dist)
-            report.result(f"\nTo install {outcome.artifact.name} for {outcome.job.cell.label.local}:")
-            for line in instructions.install_lines(outcome.artifact, index):
-                report.result(f"  {line}")
+    artifacts = [outcome.artifact for outcome in outcomes if outcome.artifact]
+    if artifacts:
+        report.result(
+            f"\nTo install, beside the torch that each names ({options.dist / layout.PAGE} has more ways):"
+        )
+    for line in dict.fromkeys(instructions.install_command(one, str(options.dist)) for one in artifacts):
+        report.result(f"  {line}")
     _show_errors(outcomes)
 
 

@@ -118,15 +118,9 @@ def own_plan(artifact: Artifact) -> InstallPlan:
     return next(earlier, plan)
 
 
-def install_lines(artifact: Artifact, root: str) -> list[str]:
-    """The steps, for a terminal."""
-    plan = own_plan(artifact)
-    lines = [line for step in install_steps(plan, root) for line in (f"# {step.purpose}:", step.command)]
-    if plan.pip_installs:
-        # Pasted whole, the lines must not switch to a new environment.
-        lines[:2] = [" ".join(lines[:2])]
-        lines[-2] = lines[-2].removesuffix(":") + " (with uv, write `uv pip` for `pip`):"
-    return lines
+def install_command(artifact: Artifact, root: str) -> str:
+    """Return the one command for an environment that has the artifact's torch."""
+    return install_steps(own_plan(artifact), root)[-1].command
 
 
 def page_of(artifact: Artifact, root: str) -> str:

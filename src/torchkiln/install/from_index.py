@@ -169,7 +169,7 @@ def _leave_to_conda(artifact: Artifact, root: str) -> Failed:
         root = artifact.url.rpartition(f"/{layout.CHANNEL}/")[0]
     return Failed(
         f"this torch is conda's, and what fits it is the conda package {artifact.file}; nothing was changed",
-        instructions.install_lines(artifact, root)[-1],
+        instructions.install_command(artifact, root),
     )
 
 

@@ -14,46 +14,16 @@ from torchkiln.model.results import LEVELS, Level
 from torchkiln.model.torch import FormatName
 from torchkiln.model.variant import CPU
 from torchkiln.model.versions import LATEST
+from torchkiln.recipes import keys
 from torchkiln.recipes.fields import Table, suggestion
+from torchkiln.recipes.keys import SCHEMA
 from torchkiln.recipes.schema import UPSTREAM_ARCHS, Build, MatrixBlock, Recipe, Source, Tests
 from torchkiln.store import mirrors
 
-SCHEMA = 1
 NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,98}[A-Za-z0-9])?")
-FINDING_CODES = (
-    "abi-mismatch",
-    "build-path-leak",
-    "bundled-library",
-    "compile-error",
-    "cuda-in-cpu-build",
-    "foreign-binary",
-    "glibc-too-new",
-    "gpu-dependent-build",
-    "label-mismatch",
-    "loose-torch-pin",
-    "missing-arch",
-    "needs-cuda-torch",
-    "no-device-code",
-    "no-ptx",
-    "numpy-abi",
-    "ptx-only-arch",
-    "unresolved-symbol",
-    "unstable-symbol",
-    "unused-library",
-    "wrong-cuda",
-)
-_TOP_KEYS = ("schema", "name", "summary", "source", "matrix", "build", "test", "audit", "conda", "publish")
 # What each kind of source needs beside its own key.
 _SOURCE_KINDS = {"pypi": ("version", "sha256"), "url": ("sha256",), "git": ("rev",), "path": ()}
-_SOURCE_KEYS = (*_SOURCE_KINDS, "version", "sha256", "rev", "patches", "include", "subdirectory", "wheels")
 _MOST_RULES = 10_000
-_BUILD_KEYS = (
-    *("number", "requires", "conda-requires", "install-requires", "config-settings"),
-    *("cuda-archs", "cuda-compilers"),
-    *("cpu-baseline", "sibling-torch", "python-abi", "torch-abi", "fast-compile", "port", "label", "env"),
-    "cpu-minutes",
-)
-_COMMAND_KEYS = ("smoke-command", "command", "gpu-command", "kernels-command", "bench-command")
 
 
 def parse(
@@ -64,17 +34,17 @@ def parse(
     if schema != SCHEMA:
         fix = "upgrade torchkiln" if schema > SCHEMA else f"write schema = {SCHEMA}"
         raise BadInput(f"{file} has schema {schema}, and this torchkiln reads schema {SCHEMA}", fix)
-    top = Table(values, file, "", _TOP_KEYS)
+    top = Table(values, file, "", keys.TOP)
     name = top.text("name") or name
     if not name or not NAME.fullmatch(name):
         raise top.problem(
             "name", f"is {name!r}" if name else "is missing", 'write the package\'s name: name = "my-ops"'
         )
-    publish = top.table("publish", ("index-url", "require", "extra-pages", "waive-secrets"))
-    origin = _source(top.table("source", _SOURCE_KEYS), folder, source)
-    blocks = top.tables("matrix", ("torch", "variants", "python", "formats", "platforms", "exclude"))
+    publish = top.table("publish", keys.PUBLISH)
+    origin = _source(top.table("source", keys.SOURCE), folder, source)
+    blocks = top.tables("matrix", keys.MATRIX)
     build = _build(top.table("build", None))
-    tests = _tests(top.table("test", ("imports", "files", "requires", *_COMMAND_KEYS)))
+    tests = _tests(top.table("test", keys.TEST))
     return Recipe(
         name=name,
         folder=folder,
@@ -82,8 +52,8 @@ def parse(
         matrix=tuple(map(_block, blocks)),
         build=build,
         test=tests,
-        waivers=_waivers(top.table("audit", ("waive",)).table("waive", FINDING_CODES)),
-        conda_channels=top.table("conda", ("channels",)).texts("channels") or ("conda-forge",),
+        waivers=_waivers(top.table("audit", keys.AUDIT).table("waive", keys.FINDING_CODES)),
+        conda_channels=top.table("conda", keys.CONDA).texts("channels") or ("conda-forge",),
         index_url=publish.text("index-url"),
         publish_require=_level(publish),
         waived_secrets=_waived_secrets(publish),
@@ -151,7 +121,7 @@ def _inner_path(text: str) -> str:
 
 def _block(fields: Table) -> MatrixBlock:
     excluded: list[dict[str, object]] = []
-    for rule in fields.tables("exclude", ("torch", "variant", "python", "format", "platform")):
+    for rule in fields.tables("exclude", keys.EXCLUDE):
         axes: dict[str, tuple[object, ...]] = {
             "torch": rule.versions("torch", _excluded_torch),
             "variant": rule.spelled("variant", spelling.variant),
@@ -187,9 +157,9 @@ def _block(fields: Table) -> MatrixBlock:
 def _build(fields: Table) -> Build:
     env, from_conda = {"": _variables(fields)}, {"": fields.spelled("conda-requires", _conda_spec)}
     for key in fields.values:
-        if key not in _BUILD_KEYS:
+        if key not in keys.BUILD:
             scope = _scope(fields, key)
-            scoped = fields.table(key, ("env", "conda-requires"))
+            scoped = fields.table(key, keys.SCOPED)
             env.setdefault(scope, {}).update(_variables(scoped))
             from_conda[scope] = (*from_conda.get(scope, ()), *scoped.spelled("conda-requires", _conda_spec))
     listed = ";".join(fields.texts("cuda-archs"))
@@ -223,7 +193,7 @@ def _scope(fields: Table, key: str) -> str:
     try:
         return "cuda" if key.lower() == "cuda" else str(spelling.variant(key))
     except BadInput:
-        known = (*_BUILD_KEYS, "cuda", *table.variant_names())
+        known = (*keys.BUILD, "cuda", *table.variant_names())
         raise fields.problem(key, "is an unknown key", suggestion(key, known)) from None
 
 
@@ -314,7 +284,7 @@ def _tests(fields: Table) -> Tests:
         imports=fields.spelled("imports", _module),
         files=fields.spelled("files", _inner_path),
         requires=fields.spelled("requires", _requirement),
-        **{key.replace("-", "_"): fields.command(key) for key in _COMMAND_KEYS},
+        **{key.replace("-", "_"): fields.command(key) for key in keys.COMMANDS},
     )
 
 

@@ -52,7 +52,8 @@ def test_the_summary_tells_what_was_substituted_and_what_was_not_tested(built):
     assert f"against torch {record_of(only_wheel(dist))['torch']}" in summary
     assert "tests passed:  level import" in summary
     assert "tests not run: the GPU tests" in summary
-    assert 'pip install "diffadam==0.1.0+cu116.torch1.12" --only-binary diffadam' in summary
+    assert summary.count('pip install "diffadam==0.1.0+cu116.torch1.12" --only-binary diffadam') == 1
+    assert "If you lack" not in summary
 
 
 def test_nothing_in_the_wheel_names_the_build_machine(built):

@@ -79,7 +79,7 @@ def test_the_picked_command_is_copied_and_installs(site, visit, tmp_path):
     page = visit(site.url, permissions=CLIPBOARD)
     printed = tiny.install_lines(artifact_of(site, "0.1.0+cu126.torch2.9"), site.root)
     install, _, get_torch = pick(page, "2.9", "CUDA 12.6")
-    assert [get_torch, install] == [line for line in printed if not line.startswith("#")]
+    assert [get_torch, install] == printed[3::2]
     pick(page, "uv")
     copied = copy(page)
     assert copied == f"uv {printed[-1]}"

@@ -49,7 +49,7 @@ def world(tmp_path_factory):
 
 def printed(world, variant, root):
     [artifact] = [one for one in tree.artifacts(world.dist) if one.label.local == f"{variant}.torch2.9"]
-    lines = tiny.install_lines(artifact, str(root))
+    lines = tiny.install_lines(artifact, str(root))[2:]  # but for the new environment
     commands = [line for line in lines if not line.startswith("#")]
     return [line.replace("https://download.pytorch.org/whl", f"{world.url}/pytorch") for line in commands]
 
