@@ -21,7 +21,8 @@ class Cost(NamedTuple):
 
 def recorded(config: Config, source: str) -> Cost | None:
     with suppress(OSError, ValueError, TypeError):
-        return Cost(*json.loads(_file(config, source).read_bytes()))
+        seconds, memory = json.loads(_file(config, source).read_bytes())
+        return Cost(float(seconds), int(memory))
     return None
 
 

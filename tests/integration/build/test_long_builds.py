@@ -1,6 +1,7 @@
 """Using every core, and no more memory than there is."""
 
 import os
+import re
 import subprocess
 import uuid
 import zipfile
@@ -51,6 +52,15 @@ WRITES_A_HEADER = """
             file.write(f'const char* volatile said = "written for {extension.name}";\\n#define ANSWER *said')
         super().build_extension(extension)
 """
+WRAPS_THE_COMPILER = """
+    def build_extensions(self):
+        usual, seen = self.compiler._compile, []
+        def counting(obj, src, ext, cc_args, *more):
+            seen.append(src)
+            usual(obj, src, ext, [*cc_args, f"-DNAME=number{len(seen)}"], *more)
+        self.compiler._compile = counting
+        super().build_extensions()
+"""
 ANSWER = (
     '#define S(x) #x\n#define T(x) S(x)\nconst char* volatile said = "I am " T(NAME);\n#define ANSWER *said\n'
 )
@@ -78,6 +88,38 @@ def test_a_project_that_prepares_each_extension_itself_is_built_in_turn(tmp_path
     files = build(tmp_path, more=WRITES_A_HEADER)
     assert files["workers"] == b"1"
     assert b"written for one" in files["one"] and b"written for two" in files["two"]
+
+
+def test_a_projects_wrapper_of_the_compiler_sees_every_file(tmp_path):
+    files = build(tmp_path, more=WRAPS_THE_COMPILER)
+    assert b"I am number1" in files["one"] and b"I am number2" in files["two"]
+
+
+def test_torchs_ninja_builds_run_together_and_keep_their_relative_flags(tmp_path):
+    setup = SETUP.format(
+        more="", patience=300, extensions=[(one, {"extra_compile_args": ["-I../../inc"]}) for one in "ab"]
+    )
+    setup = setup.replace(
+        "from setuptools.command.build_ext import", "from torch.utils.cpp_extension import BuildExtension as"
+    )
+    files = {
+        "setup.py": setup.replace('"-c" in words', 'words[:2] == ["ninja", "-v"]'),
+        "module.cpp": MODULE,
+        "inc/answer.h": ANSWER,
+    }
+    project = write_files(tmp_path / "twins", files)
+    torchkiln(
+        "build", project, *FOR_OLD_CPU, "--dist", tmp_path / "dist", "--no-test", "--no-port", MAX_JOBS="2"
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("dist/whl/*/*.whl"))) as wheel:
+        assert wheel.read("workers.txt") == b"2"
+
+
+def test_no_more_compiles_start_after_an_error(tmp_path):
+    broken = {"extra_compile_args": ["-Dsaid=1"]}
+    said = build(tmp_path, extensions=[(f"m{number}", broken) for number in range(6)], status=1)
+    log = Path(re.search(r"full log: (\S+)", said)[1]).read_text()
+    assert "-DNAME=m0" in log and "-DNAME=m2" not in log
 
 
 @pytest.mark.parametrize("optional", [False, True])
@@ -129,3 +171,14 @@ def test_a_file_with_no_exported_name_gives_the_same_bytes_each_time(environment
         assert environment.run(["nvcc", "-c", "k.cu", "-o", name], cwd=source).status == 0
     assert not any(one.why_plain for one in reports.compiles(environment.config.layout.compiles))
     subprocess.run(["cmp", "1.o", "2.o"], cwd=source, check=True)
+
+
+def test_one_source_with_two_configurations_gives_two_kernels(environment):
+    source = Path(environment.config.project.source)
+    kernel = "namespace { __global__ void k(int* x) { *x = 1; } } void NAME(int* x) { k<<<1, 1>>>(x); }\n"
+    write_files(source, {"k.cu": kernel, "x/config.h": "#define NAME x\n", "y/config.h": "#define NAME y\n"})
+    for name in "xy":
+        words = ["-Xcompiler", "-fPIC", "-include", f"{name}/config.h", "-c", "k.cu", "-o", f"{name}.o"]
+        assert environment.run(["nvcc", *words], cwd=source).status == 0
+    linked = environment.run(["nvcc", "-shared", "x.o", "y.o", "-o", "k.so"], cwd=source)
+    assert linked.status == 0, linked.output

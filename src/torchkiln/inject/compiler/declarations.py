@@ -181,6 +181,8 @@ def _classified(outline: str, code: str) -> Declared:
             return Declared((found[1],), spreads=(found[1],)) if is_template else _HAS_EFFECT
         # A friend that is defined here may be declared elsewhere, and called without this class.
         friends = _FRIEND_WITH_A_BODY.findall(code) if "friend" in code else ()
+        if is_template and any("operator" not in one and found[1] not in one for one in friends):
+            return Declared(spreads=(found[1],))  # naming an instance defines that function
         return _class(found, outline) if all(found[1] in friend for friend in friends) else Declared()
     kind = "alias" if is_type else "namespace" if rest.startswith("namespace ") else ""
     is_table = _PYTHONS_TABLE.match(rest) and not _CALLS.search(code.partition("=")[2])

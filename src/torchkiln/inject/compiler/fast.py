@@ -63,7 +63,9 @@ def _name_the_module(commands: CompilerCommands, front_ends: list[CompilerStep])
         if not file or not path:
             raise CompilePlainly("nvcc's steps are not the known ones")
         name = re.sub(r"[^A-Za-z0-9]", "_", Path(path).name)
-        facts = commands.cache.without_folders(repr([path, attached(commands.passes[0].words, "-D")]))
+        # Not the whole text, since Pythons could then share no cubin.
+        macros = [attached(commands.passes[0].words, option) for option in ("-D", "-U")]
+        facts = commands.cache.without_folders(repr([path, macros, commands.own_digests()]))
         digest = hashlib.sha256(facts.encode()).hexdigest()
         Path(file).write_text(f"_{digest[:8]}_{len(name)}_{name}_{digest[8:16]}")
         step.remove(_MAKES_THE_ID)

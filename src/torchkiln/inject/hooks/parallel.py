@@ -8,15 +8,23 @@ from __future__ import annotations
 import functools
 import os
 import shutil
+import sys
+import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, List, Optional, Tuple, Union
 
 from .. import costs, pool
 from ..config import Config
 from .imports import Finder
 
 _SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu")
-_commands: list[Any] = []  # how the forked workers get the command, which cannot be pickled
+_USUAL_CODE = ("distutils", "setuptools", "torch", "_torchkiln")
+_COMPILERS_STEPS = ("compile", "_compile", "_setup_compile", "spawn")
+# An extension's number, and that of one of its sources, or None for all.
+_Share = Tuple[int, Optional[int]]
+# Each object with the place where it belongs, or what the compile raised.
+_Outcome = Union[List[Tuple[str, str]], Exception]
 
 
 class _Compiled(Exception):
@@ -32,17 +40,43 @@ def _compile_ahead(config: Config, build_ext: Any) -> None:
     one_by_one = build_ext._build_extensions_serial
 
     def side_by_side(command: Any) -> None:
-        # A project's own `build_extension` may write a file that the compile then reads.
-        is_usual = getattr(command.build_extension, "__func__", None) is build_ext.build_extension
-        if is_usual and all(_can_be_split(command, one) for one in command.extensions):
-            _build(config, command, one_by_one)
+        has_ninja = getattr(command, "use_ninja", False)
+        shares: list[_Share] = [
+            (number, source)
+            for number, extension in enumerate(command.extensions)
+            for source in ([None] if has_ninja else range(len(extension.sources)))
+        ]
+        if len(shares) > 1 and _can_be_split(command):
+            _link(command, one_by_one, shares, _compile_all(command, shares, pool.here(config.pool).cores))
         else:
             one_by_one(command)
 
     build_ext._build_extensions_serial = side_by_side
 
 
-def _can_be_split(command: Any, extension: Any) -> bool:
+def _can_be_split(command: Any) -> bool:
+    """A project's own code between the compiles may write what the next one reads, or keep a state."""
+    steps = [command.build_extension, *(getattr(command.compiler, name) for name in _COMPILERS_STEPS)]
+    # ninja runs in that folder, so a relative flag may lead to what the project has put there.
+    left = (one for one in Path(command.build_temp).rglob("*") if one.is_file())
+    return (
+        all(map(_is_usual, steps))
+        and all(map(_has_plain_sources, command.extensions))
+        and all(one.suffix in (".o", ".d") or "ninja" in one.name for one in left)
+    )
+
+
+def _is_usual(function: Any, depth: int = 3) -> bool:
+    """Tell whether this, and the functions that it wraps, are all of setuptools, torch or torchkiln."""
+    wrapped = []
+    for cell in getattr(function, "__closure__", None) or () if depth else ():
+        with suppress(ValueError):  # an empty cell
+            wrapped += [cell.cell_contents] if callable(cell.cell_contents) else []
+    home = str(getattr(function, "__globals__", {}).get("__name__"))
+    return home.partition(".")[0] in _USUAL_CODE and all(_is_usual(one, depth - 1) for one in wrapped)
+
+
+def _has_plain_sources(extension: Any) -> bool:
     sources = [Path(name) for name in extension.sources]
     return (
         all(one.suffix in _SUFFIXES and ".." not in one.parts and one.is_file() for one in sources)
@@ -51,68 +85,82 @@ def _can_be_split(command: Any, extension: Any) -> bool:
     )
 
 
-def _build(config: Config, command: Any, one_by_one: Callable[[Any], None]) -> None:
-    """Compile everything in forked workers, while the usual loop takes their objects and links in order."""
-    has_ninja = getattr(command, "use_ninja", False)
-    shares = [
-        (number, share)
-        for number, extension in enumerate(command.extensions)
-        for share in ([None] if has_ninja else range(len(extension.sources)))
-    ]
-    executor = _workers(min(len(shares), pool.here(config.pool).cores)) if len(shares) > 1 else None
-    if not executor:
-        one_by_one(command)
-        return
-    _commands[:] = [command]
-    with executor:
-        futures = {share: executor.submit(_compile_share, *share) for share in shares}
-        build_extension, compile_here = command.build_extension, command.compiler.compile
+def _compile_all(command: Any, shares: list[_Share], cores: int) -> dict[_Share, _Outcome]:
+    """Compile each share in a process of its own, and start no more once one has failed."""
+    import pickle
+    import tempfile
 
-        def link(extension: Any) -> None:
-            mine = [one for (number, _), one in futures.items() if command.extensions[number] is extension]
-            made = [pair for future in mine for pair in future.result()]
-            command.compiler.compile = (lambda *_, **__: _put_in_place(made)) if made else compile_here
-            build_extension(extension)
-
-        command.build_extension = link
-        try:
-            one_by_one(command)
-        finally:
-            del command.build_extension
-            command.compiler.compile = compile_here
-            for future in futures.values():
-                future.cancel()
-
-
-def _workers(count: int) -> Any:
-    import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
-
-    try:
-        return ProcessPoolExecutor(count, multiprocessing.get_context("fork"))
-    except (OSError, NotImplementedError):
-        return None  # a sandbox with no semaphores
+    waiting = shares[::-1]
+    running: dict[int, _Share] = {}
+    outcomes: dict[_Share, _Outcome] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        while waiting or running:
+            if waiting and len(running) < cores:
+                share = waiting.pop()
+                sys.stdout.flush()
+                sys.stderr.flush()
+                child = os.fork()
+                if not child:
+                    try:
+                        Path(folder, str(os.getpid())).write_bytes(pickle.dumps(_compile(command, *share)))
+                        sys.stdout.flush()
+                        os._exit(0)
+                    finally:
+                        os._exit(1)
+                running[child] = share
+                continue
+            time.sleep(0.02)
+            for child, status in (os.waitpid(one, os.WNOHANG) for one in list(running)):
+                if child:
+                    share = running.pop(child)
+                    if not status:
+                        outcomes[share] = pickle.loads(Path(folder, str(child)).read_bytes())
+                    if not isinstance(outcomes.get(share), list):
+                        waiting.clear()
+    return outcomes
 
 
-def _compile_share(number: int, share: int | None) -> list[tuple[str, str]]:
-    """Compile an extension's files, or one of them. Returns each object, and the place where it belongs."""
-    (command,) = _commands
-    extension, compile_here = command.extensions[number], command.compiler.compile
+def _compile(command: Any, number: int, source: int | None) -> _Outcome:
+    compile_here = command.compiler.compile
 
     def compile_apart(sources: list[str], output_dir: str, **options: object) -> None:
-        # Two extensions may compile one source, with other macros, to the same place.
-        folder = Path(output_dir, f"extension-{number}")
-        objects = compile_here(sources if share is None else [sources[share]], str(folder), **options)
+        # Two extensions may compile one source to one place. At the same depth, relative flags still hold.
+        folder = f"{Path(output_dir)}-{number}"
+        objects = compile_here(sources if source is None else [sources[source]], folder, **options)
         raise _Compiled([(name, str(Path(output_dir, os.path.relpath(name, folder)))) for name in objects])
 
     command.compiler.compile = compile_apart
     try:
-        type(command).build_extension(command, extension)
+        command.build_extension(command.extensions[number])
     except _Compiled as done:
         return list(done.args[0])
-    finally:
-        command.compiler.compile = compile_here
+    except Exception as failure:
+        return failure
     return []  # it is up to date
+
+
+def _link(
+    command: Any, one_by_one: Callable[[Any], None], shares: list[_Share], outcomes: dict[_Share, _Outcome]
+) -> None:
+    """Run the usual loop, in which each extension finds its objects or its error, or else compiles."""
+    build_extension, compile_here = command.build_extension, command.compiler.compile
+
+    def build(extension: Any) -> None:
+        made: list[tuple[str, str]] = []
+        is_whole = True
+        for share in (one for one in shares if command.extensions[one[0]] is extension):
+            outcome = outcomes.get(share, [])
+            if isinstance(outcome, Exception):
+                raise outcome
+            made, is_whole = [*made, *outcome], is_whole and bool(outcome)
+        command.compiler.compile = (lambda *_, **__: _put_in_place(made)) if is_whole else compile_here
+        build_extension(extension)
+
+    command.build_extension = build
+    try:
+        one_by_one(command)
+    finally:
+        command.build_extension, command.compiler.compile = build_extension, compile_here
 
 
 def _put_in_place(made: list[tuple[str, str]]) -> list[str]:
