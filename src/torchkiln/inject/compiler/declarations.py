@@ -53,6 +53,8 @@ _CALLS = re.compile(r"\b(?!sizeof)\w+\s*[({]|\b(?!\w+_cast|\d)\w+\s*<|\+\+|--|\b
 _MEMBER = re.compile(r"[^@=]*?\b(\w+) ?[~`]? ?:: ?(?:\w+ ?[~`]? ?@|operator\b)")
 _OWNER = re.compile(r"[^@=]*?(\w+) ?~(?: ?:: ?\w+)+ ?[@=\[{;]")
 _FRIEND_WITH_A_BODY = re.compile(r"\bfriend\b[^;{}]*\{")
+# SFINAE can tell whether such a friend has been defined yet. Torch's operators take their class by an alias.
+_SHOWS_ITS_BODY = re.compile(r"(?![^{]*(?:operator|->))[^(]*\b(?:auto|constexpr)\b")
 _MUST_STAY_IN_CLASS = re.compile(
     r"\b(?:virtual|override|final(?! ?[:{])|friend|operator|enum)\b|[<>$]|\} ?[^;]"
 )
@@ -181,7 +183,7 @@ def _classified(outline: str, code: str) -> Declared:
             return Declared((found[1],), spreads=(found[1],)) if is_template else _HAS_EFFECT
         # A friend that is defined here may be declared elsewhere, and called without this class.
         friends = _FRIEND_WITH_A_BODY.findall(code) if "friend" in code else ()
-        if is_template and any("operator" not in one and found[1] not in one for one in friends):
+        if is_template and any(_SHOWS_ITS_BODY.match(one) and found[1] not in one for one in friends):
             return Declared(spreads=(found[1],))  # naming an instance defines that function
         return _class(found, outline) if all(found[1] in friend for friend in friends) else Declared()
     kind = "alias" if is_type else "namespace" if rest.startswith("namespace ") else ""
