@@ -8,7 +8,7 @@ from pathlib import Path
 import nox
 
 nox.needs_version = ">=2025.2.9"
-nox.options.sessions = ["lint", "tests"]
+nox.options.sessions = ["lint", "docs", "tests"]
 nox.options.reuse_existing_virtualenvs = True
 
 _ROOT = Path(__file__).parent
@@ -109,6 +109,21 @@ def tests_differential(session: nox.Session) -> None:
     _install(session, "test")
     variables = {"TEST_MINUTES": "30", "TEST_SEED": str(random.randrange(10**9))}
     session.run("pytest", "-m", "differential", *session.posargs, env=variables)
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Write the reference, and build the manual into site/."""
+    _install(session, "docs")
+    session.run("python", "docs/reference/generate.py")
+    session.run("mkdocs", "build", *session.posargs)
+
+
+@nox.session(name="docs-publish")
+def docs_publish(session: nox.Session) -> None:
+    """Push site/ to the folder manual/ of gh-pages. The index on that branch stays as it is."""
+    _install(session, "docs")
+    session.run("ghp-import", "--prefix=manual", "--message=Update the manual", "--push", "site")
 
 
 @nox.session

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from support.cells import cell_of
-from support.command import REPOSITORY
+from support.command import REPOSITORY, commands_in
 from torchkiln import settings
 from torchkiln.toolchain import environments, layers
 
@@ -33,10 +33,12 @@ def walked(tmp_path_factory):
     layers.run_uv(["pip", "install", "--python", home / "kiln", "--reinstall-package=torchkiln", REPOSITORY])
     user = environments.test_environment(cell_of("my-ops", "2.11.0", "cu130", "3.11"), [], home / "user")
     programs = (user.python.parent, home / "kiln/bin")
-    blocks = re.findall(
-        r"^```sh\n(.*?)^```", (REPOSITORY / "docs/tutorial.md").read_text(), re.MULTILINE | re.DOTALL
-    )
-    return home / "my-ops", shell("".join(blocks), home, *programs), programs
+    return home / "my-ops", shell(commands_in("docs/tutorial.md"), home, *programs), programs
+
+
+def test_the_readmes_way_in_for_a_maintainer_ends_with_an_index(walked, tmp_path):
+    shell(commands_in("README.md", "I maintain an extension"), tmp_path, *walked[2])
+    assert {wheel.parent.name for wheel in tmp_path.glob("index/whl/*/*.whl")} == {"cpu", "cu130"}
 
 
 def test_the_tutorial_ends_with_a_working_install(walked):

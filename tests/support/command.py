@@ -1,6 +1,7 @@
 """The torchkiln command as a user runs it."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -33,3 +34,10 @@ def torchkiln(*arguments, status=0, cwd=REPOSITORY, **variables):
 def hear_ctrl_c():
     """For `preexec_fn`. Tests that were started as a shell's background job would pass on its deafness."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def commands_in(page, heading=None):
+    """Return the shell blocks of a page of the manual, or of one of its sections."""
+    text = (REPOSITORY / page).read_text()
+    section = text.split(f"\n## {heading}\n")[1].split("\n## ")[0] if heading else text
+    return "".join(re.findall(r"^```sh\n(.*?)^```", section, re.MULTILINE | re.DOTALL))

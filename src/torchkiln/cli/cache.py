@@ -10,14 +10,16 @@ from torchkiln.store import pruning
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=("show", "prune"), default="show")
+    parser.add_argument(
+        "action", nargs="?", choices=("show", "prune"), default="show", help="(default: show)"
+    )
     parser.add_argument(
         "--max-size", metavar="SIZE", help="prune down to this, such as 20GB; 0 empties the cache"
     )
     parser.add_argument(
         "--older-than", metavar="AGE", help="prune what has gone unused for this long, such as 30d"
     )
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -25,19 +25,23 @@ def table(platform: str, source: str, *, has_recipe: bool) -> list[KnownFailure]
         )
         for name, package in tomllib.loads(_HEADERS.read_text(encoding="utf-8")).items()
     ]
-    rows = tomllib.loads(_FAILURES.read_text(encoding="utf-8"))["failure"]
-    return headers + [
-        KnownFailure(
-            row["cause"],
-            (row["fix"] if has_recipe else row.get("local-fix", row["fix"])) + _older_build(row, source),
-            row["pattern"],
-            "anywhere" in row,
-            "last-torch" in row or "last-cuda" in row,
-            row.get("lacks", ""),
-        )
-        for row in rows
-        if row.get("platform", platform) == platform
-    ]
+    rows = (row for row in stated() if row.get("platform", platform) == platform)
+    return headers + [described(row, source, has_recipe=has_recipe) for row in rows]
+
+
+def stated() -> list[dict[str, str]]:
+    return list(tomllib.loads(_FAILURES.read_text(encoding="utf-8"))["failure"])
+
+
+def described(row: dict[str, str], source: str, *, has_recipe: bool) -> KnownFailure:
+    return KnownFailure(
+        row["cause"],
+        (row["fix"] if has_recipe else row.get("local-fix", row["fix"])) + _older_build(row, source),
+        row["pattern"],
+        "anywhere" in row,
+        "last-torch" in row or "last-cuda" in row,
+        row.get("lacks", ""),
+    )
 
 
 def _older_build(row: dict[str, str], source: str) -> str:
