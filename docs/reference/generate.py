@@ -88,6 +88,7 @@ def troubleshooting_page():
         for error in finding.get("says", ()):
             yield heading(error)
             yield f"The finding is `{code}`. {finding['meaning']}"
+            yield finding["fix"]
     yield "## It does not compile"
     yield "First try `torchkiln install`, whose toolchain and [ports](ports.md) prevent many of these."
     for stated in advice.stated():
@@ -99,7 +100,9 @@ def troubleshooting_page():
         yield f"Fix: {plain(known.fix)}"
     yield "## Findings"
     yield "These come from [`audit`](../audit.md), [`doctor`](../doctor.md) and `build`."
-    listed = (f"| `{code}` | {one['severity']} | {one['meaning']} |" for code, one in findings.items())
+    listed = (
+        f"| `{code}` | {one['severity']} | {one['meaning']} |" for code, one in sorted(findings.items())
+    )
     yield "\n".join(["| code | severity | meaning |", "|---|---|---|", *listed])
 
 
