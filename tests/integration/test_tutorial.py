@@ -1,8 +1,10 @@
 """The tutorial's commands, as written, outside this repository and with an installed torchkiln."""
 
+import hashlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -65,6 +67,9 @@ def test_a_script_that_is_slow_under_one_variant_is_stopped_and_its_operator_nam
     )
     script = "CUDA_VISIBLE_DEVICES= torchkiln bench --script ../work.py --rounds 1 || echo exit $?"
     output = shell(script, project, *programs)
+    # The cache keeps a failure for these bytes, which the next walk through the tutorial builds again.
+    for wheel in project.glob("dist/whl/cu130/*.whl"):
+        shutil.rmtree(settings.cache_dir() / "failures" / hashlib.sha256(wheel.read_bytes()).hexdigest())
     assert re.search(r"\+cu130\S+ is too slow", output)
     assert re.search(r"kernels of cpu\.torch2\.11.*\n +aten::mm ", output)
     assert output.endswith("exit 1\n")
