@@ -16,8 +16,14 @@ from elftools.elf.elffile import ELFFile
 from torchkiln.binary import fatbin
 from torchkiln.binary.view import View
 
-# nvcc names file-local symbols after a hash of the source's path.
-OF_THE_PATH = re.compile(r"\d+(_GLOBAL__N_|_INTERNAL)_\w+?_cu_[0-9a-f]{8}(_\d+(?=\d\D))?")
+_FILE_LOCAL = re.compile(r"(\d\d)(_GLOBAL__N_|_INTERNAL)_[0-9a-f]{8}_")
+
+
+def without_module_id(name):
+    """File-local symbols are named after a hash of the source's path, and a name or a second hash."""
+    while found := _FILE_LOCAL.search(name):
+        name = name[: found.start()] + found[2] + name[found.start(2) + int(found[1]) :]
+    return name
 
 
 def libraries_of(wheel):
@@ -35,7 +41,7 @@ def kernels_in(binary):
     for arch, cubin in _cubins(_sections(binary).get(".nv_fatbin", b"")):
         for name, content in _sections(cubin).items():
             if name.startswith(".text.") or (name in (".nv.constant3", ".nv.global.init") and content):
-                found[arch, OF_THE_PATH.sub(r"\1", name), hashlib.sha256(content).hexdigest()] += 1
+                found[arch, without_module_id(name), hashlib.sha256(content).hexdigest()] += 1
     return found
 
 
@@ -43,7 +49,7 @@ def symbols_in(binary):
     """Those that an object defines for others, or takes from them."""
     table = ELFFile(io.BytesIO(binary)).get_section_by_name(".symtab")
     return {
-        (OF_THE_PATH.sub(r"\1", one.name), one["st_shndx"] != "SHN_UNDEF", one["st_other"]["visibility"])
+        (without_module_id(one.name), one["st_shndx"] != "SHN_UNDEF", one["st_other"]["visibility"])
         for one in table.iter_symbols()
         if one["st_info"]["bind"] != "STB_LOCAL"
     }
@@ -53,7 +59,7 @@ def exports_in(library):
     """Without the weak copies of inline functions, the standard library's tables and type information."""
     symbols = ELFFile(io.BytesIO(library)).get_section_by_name(".dynsym").iter_symbols()
     return {
-        OF_THE_PATH.sub(r"\1", one.name)
+        without_module_id(one.name)
         for one in symbols
         if one["st_shndx"] != "SHN_UNDEF" and not one.name.startswith("_ZZNSt")
         if one["st_info"]["bind"] != "STB_WEAK"

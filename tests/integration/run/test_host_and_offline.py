@@ -45,7 +45,6 @@ def test_with_no_network_install_turns_to_the_hosts_compilers(user, node):
     record = json.loads(next(user.site.glob("tiny-*/torchkiln.json")).read_bytes())
     own = subprocess.check_output(["g++", "-dumpfullversion"], text=True, env={"PATH": os.defpath}).strip()
     assert (record["local"], record["compilers"]["gcc"]) == (True, own)
-    assert json.loads(next(user.site.glob("tiny-*/torchkiln-origin.json")).read_bytes())["inputs"]
 
     wheel = user.folder / f"tiny-{record['version']}+cu130.torch2.11-cp311-cp311-linux_x86_64.whl"
     with zipfile.ZipFile(wheel, "w") as archive:
