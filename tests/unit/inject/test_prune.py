@@ -203,6 +203,7 @@ def test_a_table_for_python_stays_only_if_it_is_named_or_calls():
 def test_a_device_pass_needs_none_of_the_hosts_variables():
     torch = "static Registration registration(1); __attribute__((device)) int counter;"
     assert code("", torch, device=True) == "__attribute__((device)) int counter;"
+    assert code("", "int aliased() { return 1; }", device=True) == "int aliased() { return 1; }"
 
 
 def test_pragmas_stay_and_keep_the_declaration_that_may_be_theirs():

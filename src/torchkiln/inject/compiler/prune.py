@@ -90,7 +90,9 @@ def _placed(stretches: list[Stretch], virtual: set[str], *, device: bool) -> tup
             if isinstance(item, Declaration):
                 is_whole = after_pragma or item.follows_a_pragma or bool(_ALWAYS_EMITTED.search(item.code))
                 if item.declared.has_effect:
-                    is_whole |= not (device and item.declared.names) or bool(_ON_THE_DEVICE.search(item.code))
+                    # A function stays for the GPU too, since an alias names it only in a string.
+                    is_a_variable = bool(item.declared.names) and item.outline.endswith(";")
+                    is_whole |= not (device and is_a_variable) or bool(_ON_THE_DEVICE.search(item.code))
                 placed.append(_Placed(number, item, scopes[-1], is_whole, is_whole))
                 after_pragma = False
             elif item is not None:
