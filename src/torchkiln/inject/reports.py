@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Sequence
@@ -61,3 +63,10 @@ def calls(folder: Path) -> list[Call]:
 
 def compiles(folder: Path) -> list[Compile]:
     return [Compile(**json.loads(file.read_bytes())) for file in sorted(folder.glob("*.json"))]
+
+
+def declared_sources(asked: Path) -> list[str]:
+    """Return the sources of setuptools' extensions, or none before the build script has named them."""
+    with suppress(OSError):
+        return os.fsdecode((asked / "sources").read_bytes()).split("\0")[:-1]
+    return []

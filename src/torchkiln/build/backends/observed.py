@@ -100,8 +100,7 @@ def _enabled(gcc: Path, flags: tuple[str, ...]) -> set[str]:
 
 def _swallowed_errors(job: Job, config: Config, calls: list[Call]) -> tuple[Finding, ...]:
     """Return a finding for each failed call that was no probe."""
-    listing, root = config.layout.asked / "sources", config.project.source
-    declared = set(os.fsdecode(listing.read_bytes()).split("\0")[:-1]) if listing.exists() else set()
+    declared, root = set(reports.declared_sources(config.layout.asked)), config.project.source
     last = {tuple(call.target): call for call in sorted(calls, key=lambda call: call.ended)}
     found = []
     for call in last.values():

@@ -1,6 +1,5 @@
 """How far a build's compiles have come, and about how long the rest will take."""
 
-import os
 import re
 import time
 from collections import Counter
@@ -30,7 +29,8 @@ class Progress:
 
     def __call__(self) -> Status:
         calls = reports.compiles(self._layout.compiles)
-        counted, declared = [call for call in calls if not call.is_trial], self._declared()
+        counted = [call for call in calls if not call.is_trial]
+        declared = reports.declared_sources(self._layout.asked)
         done = sum(call.state == "done" for call in counted)
         total = max(len(declared), self._listed_for_ninja({call.folder for call in counted}))
         total = total and max(total, len(counted))
@@ -41,12 +41,6 @@ class Progress:
         if "running" not in states:
             parts += [text for state, text in _WAITING.items() if state in states][:1]
         return Status(", ".join(parts), done / total if total else None)
-
-    def _declared(self) -> list[str]:
-        """Return the sources of setuptools' extensions."""
-        with suppress(OSError):
-            return os.fsdecode((self._layout.asked / "sources").read_bytes()).split("\0")[:-1]
-        return []
 
     def _listed_for_ninja(self, folders: set[str]) -> int:
         for folder in folders - self._planned.keys():

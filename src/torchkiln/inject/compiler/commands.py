@@ -81,7 +81,7 @@ class CompilerCommands:
     def run(self, command: list[str]) -> bytes:
         status, said = messages.run(command, self._variables)
         if status:
-            if status in (-9, 137):
+            if status in messages.KILLED_STATUSES:
                 said += b"Killed\n"
             errors = [line for line in said.decode(errors="replace").splitlines() if "error" in line.lower()]
             raise CompilePlainly(errors[0] if errors else f"a step ended with status {status}", said)

@@ -77,7 +77,7 @@ class Compilation:
             return self._compile(CompilerCommands(self._config, self._command, self._kind, Path(scratch)))
 
     def _was_killed(self, status: int) -> bool:
-        return status in (-9, 137) or bool(status and _KILLED.search(self._call.said))
+        return status in messages.KILLED_STATUSES or bool(status and _KILLED.search(self._call.said))
 
     def _reserve(self) -> int:
         self._memory = self._memory or costs.memory_to_reserve(self._config, self._report.path, self._kind)
@@ -159,7 +159,7 @@ class Compilation:
             with self._slot(self._reserve()):
                 fast.compile_in_steps(commands, self._output, self._memory, prunes=mode == modes.PRUNED)
         except CompilePlainly as reason:
-            if self._waits_for_a_port(reason.said) or self._was_killed(1):
+            if self._waits_for_a_port(reason.said) or _KILLED.search(reason.said):
                 return 1
             self._report.why_plain = str(reason)
             return None

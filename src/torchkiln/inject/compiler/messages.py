@@ -12,6 +12,7 @@ from .advice import TOOL_ERROR
 
 # nvcc's own limit. Beyond it, a wrong standard alone makes gcc write for minutes.
 _MOST_ERRORS = 100
+KILLED_STATUSES = (-9, 137)  # after SIGKILL, as Python and as a shell give it
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _QUOTES = str.maketrans('\u2018\u2019"', "'''")
 _PLACE = re.compile(

@@ -1,20 +1,19 @@
 """Keep all cores busy where setuptools and torch would leave some idle.
 
 setuptools builds one extension after another, and without ninja one file after another.
+Each Python under a toolchain loads this file, so what only a build needs is imported late.
 """
 
 from __future__ import annotations
 
 import functools
 import os
-import shutil
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable, List, Optional, Tuple, Union
 
-from .. import costs, pool
 from ..config import Config
 from .imports import Finder
 
@@ -47,7 +46,7 @@ def _compile_ahead(config: Config, build_ext: Any) -> None:
             for source in ([None] if has_ninja else range(len(extension.sources)))
         ]
         if len(shares) > 1 and _can_be_split(command):
-            _link(command, one_by_one, shares, _compile_all(command, shares, pool.here(config.pool).cores))
+            _link(command, one_by_one, shares, _compile_all(command, shares, config))
         else:
             one_by_one(command)
 
@@ -85,11 +84,14 @@ def _has_plain_sources(extension: Any) -> bool:
     )
 
 
-def _compile_all(command: Any, shares: list[_Share], cores: int) -> dict[_Share, _Outcome]:
+def _compile_all(command: Any, shares: list[_Share], config: Config) -> dict[_Share, _Outcome]:
     """Compile each share in a process of its own, and start no more once one has failed."""
     import pickle
     import tempfile
 
+    from .. import pool
+
+    cores = pool.here(config.pool).cores
     waiting = shares[::-1]
     running: dict[int, _Share] = {}
     outcomes: dict[_Share, _Outcome] = {}
@@ -164,6 +166,8 @@ def _link(
 
 
 def _put_in_place(made: list[tuple[str, str]]) -> list[str]:
+    import shutil
+
     for name, place in made:
         Path(place).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(name, place)
@@ -174,6 +178,8 @@ def _start_with_the_longest(config: Config, cpp_extension: Any) -> None:
     write = cpp_extension._write_ninja_file
 
     def order(pair: tuple[str, str]) -> tuple[bool, float]:
+        from .. import costs
+
         cost = costs.recorded(config, pair[0])
         return (True, -cost.seconds) if cost else (False, not pair[0].endswith(".cu"))
 
