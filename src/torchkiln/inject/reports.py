@@ -61,6 +61,13 @@ def calls(folder: Path) -> list[Call]:
     return [Call(**json.loads(file.read_bytes())) for file in sorted(folder.glob("*.json"))]
 
 
+def withdraw_calls(folder: Path, output_folder: str) -> None:
+    """Delete the calls that wrote into a folder of that name, since the build does not use their outcome."""
+    for file in folder.glob("*.json"):
+        if output_folder in Path(json.loads(file.read_bytes())["output"]).parts:
+            file.unlink()
+
+
 def compiles(folder: Path) -> list[Compile]:
     return [Compile(**json.loads(file.read_bytes())) for file in sorted(folder.glob("*.json"))]
 

@@ -17,26 +17,28 @@ from torchkiln.inject import costs, reports
 from torchkiln.inject.config import Project
 
 SETUP = """
-import os, subprocess, time
+import os, subprocess
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-def workers():
-    return sum(name.startswith("started-") for name in os.listdir())
-
-def wait_for_another(self, words, *more, start=subprocess.Popen.__init__, **options):
-    if "-c" in words:
-        open(f"started-{{os.getpid()}}", "w").close()
-        for _ in range({patience}):
-            time.sleep(0.1 * (workers() < 2))
-    start(self, words, *more, **options)
-subprocess.Popen.__init__ = wait_for_another
+# The first compile waits for a second one to start, and says if none did.
+with open("waits", "w") as file:
+    file.write(f'''#!/bin/sh
+    case " $* " in *" -c "*)
+      touch {{os.getcwd()}}/started-$$
+      for turn in $(seq {patience}); do [ $(ls {{os.getcwd()}} | grep -c ^started-) = 1 ] && sleep 0.1; done
+      ls {{os.getcwd()}} | grep -c ^started- >> {{os.getcwd()}}/seen
+    esac
+    exec {{os.environ["CXX"]}} "$@"
+    ''')
+os.chmod("waits", 0o755)
+os.environ["CC"] = os.environ["CXX"] = os.path.abspath("waits")
 
 class Build(build_ext):
     def run(self):
         super().run()
         with open(os.path.join(self.build_lib, "workers.txt"), "w") as file:
-            file.write(str(workers()))
+            file.write(min(open("seen").read().split()))
 {more}
 setup(name="twins", version="1.0", cmdclass={{"build_ext": Build}}, ext_modules=[
     Extension(
@@ -60,6 +62,19 @@ WRAPS_THE_COMPILER = """
             usual(obj, src, ext, [*cc_args, f"-DNAME=number{len(seen)}"], *more)
         self.compiler._compile = counting
         super().build_extensions()
+"""
+PATCHES_SUBPROCESS = """
+seen = []
+def counting(self, words, *more, start=subprocess.Popen.__init__, **options):
+    seen.extend(word for word in words if word == "-c")
+    start(self, [*words, f"-DNAME=number{len(seen)}"], *more, **options)
+subprocess.Popen.__init__ = counting
+"""
+WRITES_AT_THE_LINK = """
+    def get_libraries(self, extension):
+        with open("late.h", "w") as file:
+            file.write(f"#undef NAME\\n#define NAME after_{extension.name}")
+        return super().get_libraries(extension)
 """
 ANSWER = (
     '#define S(x) #x\n#define T(x) S(x)\nconst char* volatile said = "I am " T(NAME);\n#define ANSWER *said\n'
@@ -90,9 +105,16 @@ def test_a_project_that_prepares_each_extension_itself_is_built_in_turn(tmp_path
     assert b"written for one" in files["one"] and b"written for two" in files["two"]
 
 
-def test_a_projects_wrapper_of_the_compiler_sees_every_file(tmp_path):
-    files = build(tmp_path, more=WRAPS_THE_COMPILER)
+@pytest.mark.parametrize("more", [WRAPS_THE_COMPILER, PATCHES_SUBPROCESS], ids=["compiler", "subprocess"])
+def test_a_projects_wrapper_sees_every_file(tmp_path, more):
+    files = build(tmp_path, more=more)
     assert b"I am number1" in files["one"] and b"I am number2" in files["two"]
+
+
+def test_what_a_project_writes_at_one_link_reaches_the_next_compile(tmp_path):
+    extensions = (("one", {}), ("two", {"extra_compile_args": ["-include", "late.h"]}))
+    files = build(tmp_path, more=WRITES_AT_THE_LINK, extensions=extensions)
+    assert b"I am one" in files["one"] and b"I am after_one" in files["two"]
 
 
 def test_torchs_ninja_builds_run_together_and_keep_their_relative_flags(tmp_path):
@@ -103,7 +125,7 @@ def test_torchs_ninja_builds_run_together_and_keep_their_relative_flags(tmp_path
         "from setuptools.command.build_ext import", "from torch.utils.cpp_extension import BuildExtension as"
     )
     files = {
-        "setup.py": setup.replace('"-c" in words', 'words[:2] == ["ninja", "-v"]'),
+        "setup.py": setup,
         "module.cpp": MODULE,
         "inc/answer.h": ANSWER,
     }

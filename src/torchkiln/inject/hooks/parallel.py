@@ -8,18 +8,23 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Callable, List, Optional, Tuple, Union
+from types import FrameType
+from typing import Any, Callable, Iterator, List, Optional, Tuple, Union
 
 from ..config import Config
 from .imports import Finder
 
 _SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu")
-_USUAL_CODE = ("distutils", "setuptools", "torch", "_torchkiln")
-_COMPILERS_STEPS = ("compile", "_compile", "_setup_compile", "spawn")
+# With what setuptools and torch call, and the constructors that `namedtuple` writes.
+_USUAL_MODULE = re.compile(
+    r"(_torchkiln\w*|torch|setuptools|distutils|_distutils_hack|pkg_resources|jaraco|more_itertools|packaging"
+    r"|namedtuple_\w+)\b"
+)
 # An extension's number, and that of one of its sources, or None for all.
 _Share = Tuple[int, Optional[int]]
 # Each object with the place where it belongs, or what the compile raised.
@@ -46,7 +51,7 @@ def _compile_ahead(config: Config, build_ext: Any) -> None:
             for source in ([None] if has_ninja else range(len(extension.sources)))
         ]
         if len(shares) > 1 and _can_be_split(command):
-            _link(command, one_by_one, shares, _compile_all(command, shares, config))
+            _link(command, one_by_one, _compile_all(command, shares, config), shares, config)
         else:
             one_by_one(command)
 
@@ -54,25 +59,35 @@ def _compile_ahead(config: Config, build_ext: Any) -> None:
 
 
 def _can_be_split(command: Any) -> bool:
-    """A project's own code between the compiles may write what the next one reads, or keep a state."""
-    steps = [command.build_extension, *(getattr(command.compiler, name) for name in _COMPILERS_STEPS)]
     # ninja runs in that folder, so a relative flag may lead to what the project has put there.
     left = (one for one in Path(command.build_temp).rglob("*") if one.is_file())
-    return (
-        all(map(_is_usual, steps))
-        and all(map(_has_plain_sources, command.extensions))
-        and all(one.suffix in (".o", ".d") or "ninja" in one.name for one in left)
+    return all(map(_has_plain_sources, command.extensions)) and all(
+        one.suffix in (".o", ".d") or "ninja" in one.name for one in left
     )
 
 
-def _is_usual(function: Any, depth: int = 3) -> bool:
-    """Tell whether this, and the functions that it wraps, are all of setuptools, torch or torchkiln."""
-    wrapped = []
-    for cell in getattr(function, "__closure__", None) or () if depth else ():
-        with suppress(ValueError):  # an empty cell
-            wrapped += [cell.cell_contents] if callable(cell.cell_contents) else []
-    home = str(getattr(function, "__globals__", {}).get("__name__"))
-    return home.partition(".")[0] in _USUAL_CODE and all(_is_usual(one, depth - 1) for one in wrapped)
+@contextmanager
+def _before_foreign_code(act: Callable[[], None]) -> Iterator[None]:
+    """Act before each call of a function that is not Python's own, setuptools', torch's or torchkiln's.
+
+    However the project has hooked it in, it may write what the next compile reads, or keep a state.
+    """
+    library = f"{Path(os.__file__).parent}/"
+
+    def profile(frame: FrameType, event: str, _: object) -> None:
+        if event != "call" or frame.f_code.co_name == "find_spec":  # each import asks every import hook
+            return
+        file = frame.f_code.co_filename
+        is_pythons = file.startswith(("<frozen ", library)) and "-packages/" not in file
+        if not is_pythons and not _USUAL_MODULE.match(str(frame.f_globals.get("__name__"))):
+            act()
+
+    earlier = sys.getprofile()
+    sys.setprofile(profile)
+    try:
+        yield
+    finally:
+        sys.setprofile(earlier)
 
 
 def _has_plain_sources(extension: Any) -> bool:
@@ -85,7 +100,10 @@ def _has_plain_sources(extension: Any) -> bool:
 
 
 def _compile_all(command: Any, shares: list[_Share], config: Config) -> dict[_Share, _Outcome]:
-    """Compile each share in a process of its own, and start no more once one has failed."""
+    """Compile each share in a process of its own, and start no more once one has failed.
+
+    If one meets the project's own code, it ends before that runs, and no outcome counts.
+    """
     import pickle
     import tempfile
 
@@ -95,6 +113,7 @@ def _compile_all(command: Any, shares: list[_Share], config: Config) -> dict[_Sh
     waiting = shares[::-1]
     running: dict[int, _Share] = {}
     outcomes: dict[_Share, _Outcome] = {}
+    is_sound = True
     with tempfile.TemporaryDirectory() as folder:
         while waiting or running:
             if waiting and len(running) < cores:
@@ -104,7 +123,9 @@ def _compile_all(command: Any, shares: list[_Share], config: Config) -> dict[_Sh
                 child = os.fork()
                 if not child:
                     try:
-                        Path(folder, str(os.getpid())).write_bytes(pickle.dumps(_compile(command, *share)))
+                        with _before_foreign_code(lambda: os._exit(1)):
+                            outcome = _compile(command, *share)
+                        Path(folder, str(os.getpid())).write_bytes(pickle.dumps(outcome))
                         sys.stdout.flush()
                         os._exit(0)
                     finally:
@@ -115,11 +136,13 @@ def _compile_all(command: Any, shares: list[_Share], config: Config) -> dict[_Sh
             for child, status in (os.waitpid(one, os.WNOHANG) for one in list(running)):
                 if child:
                     share = running.pop(child)
-                    if not status:
+                    if status:
+                        is_sound = False
+                    else:
                         outcomes[share] = pickle.loads(Path(folder, str(child)).read_bytes())
                     if not isinstance(outcomes.get(share), list):
                         waiting.clear()
-    return outcomes
+    return outcomes if is_sound else {}
 
 
 def _compile(command: Any, number: int, source: int | None) -> _Outcome:
@@ -142,9 +165,15 @@ def _compile(command: Any, number: int, source: int | None) -> _Outcome:
 
 
 def _link(
-    command: Any, one_by_one: Callable[[Any], None], shares: list[_Share], outcomes: dict[_Share, _Outcome]
+    command: Any,
+    one_by_one: Callable[[Any], None],
+    outcomes: dict[_Share, _Outcome],
+    shares: list[_Share],
+    config: Config,
 ) -> None:
     """Run the usual loop, in which each extension finds its objects or its error, or else compiles."""
+    from .. import reports
+
     build_extension, compile_here = command.build_extension, command.compiler.compile
 
     def build(extension: Any) -> None:
@@ -154,13 +183,16 @@ def _link(
             outcome = outcomes.get(share, [])
             if isinstance(outcome, Exception):
                 raise outcome
+            if not outcome:
+                reports.withdraw_calls(config.layout.calls, f"{Path(command.build_temp).name}-{share[0]}")
             made, is_whole = [*made, *outcome], is_whole and bool(outcome)
         command.compiler.compile = (lambda *_, **__: _put_in_place(made)) if is_whole else compile_here
         build_extension(extension)
 
     command.build_extension = build
     try:
-        one_by_one(command)
+        with _before_foreign_code(outcomes.clear):
+            one_by_one(command)
     finally:
         command.build_extension, command.compiler.compile = build_extension, compile_here
 
