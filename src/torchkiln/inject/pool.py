@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import threading
 import time
+import zlib
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Callable, Sequence
+from typing import IO, Callable, Iterator, Sequence
 
 from . import resources
 from .config import Pool
@@ -14,6 +16,7 @@ from .config import Pool
 MEMORY_UNIT = 500 << 20
 # What a file is taken to need in those units, until it or one beside it has been compiled.
 MEMORY_COSTS = {"gcc": 3, "nvcc": 6}
+_BUILD_LINES = 251  # each is a file that stays; two builds that get the same one share their turns
 
 
 def here(pool: Pool) -> Pool:
@@ -25,11 +28,15 @@ def here(pool: Pool) -> Pool:
     return Pool(str(folder), cores, pool.memory or max(1, resources.free_memory() // MEMORY_UNIT))
 
 
-def wait_for_room(pool: Pool, memory: int) -> list[IO[str]]:
-    """Take one core and some units of memory, each a locked file. Jobs wait in line, so none starves."""
+def wait_for_room(pool: Pool, memory: int, build: str) -> list[IO[str]]:
+    """Take one core and some units of memory, each a locked file. Jobs wait in line, so none starves.
+
+    Only one job of a build stands in the line for cores, so builds take turns however many jobs each starts.
+    """
     folder = Path(pool.folder)
-    # A line for each MAX_JOBS, or a build that is held to one core would keep the others from the rest.
-    core = _take(folder, "core", pool.cores, 1, line=f"core-line{pool.cores}")
+    # Lines for each MAX_JOBS, or a build that is held to one core would keep the others from the rest.
+    with _turn(folder / f"build-line{pool.cores}-{zlib.crc32(os.fsencode(build)) % _BUILD_LINES}"):
+        core = _take(folder, "core", pool.cores, 1, line=f"core-line{pool.cores}")
     return core + _take(folder, "memory", pool.memory, min(memory, pool.memory), line="memory-line")
 
 
@@ -85,11 +92,17 @@ def _spare_room(pool: Pool, memory: int) -> list[IO[str]]:
     return held if is_enough else []
 
 
-def _take(folder: Path, name: str, total: int, wanted: int, line: str) -> list[IO[str]]:
+@contextmanager
+def _turn(line: Path) -> Iterator[None]:
     import fcntl  # Windows lacks it, and imports this module only for its types
 
-    with (folder / line).open("a") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+    with line.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def _take(folder: Path, name: str, total: int, wanted: int, line: str) -> list[IO[str]]:
+    with _turn(folder / line):
         held = _free(folder, _names(name, total), wanted)
         while len(held) < wanted:
             time.sleep(0.02)

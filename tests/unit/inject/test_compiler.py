@@ -136,6 +136,15 @@ def test_progress_counts_files_and_says_when_nothing_runs(tmp_path):
     assert (status().text, status().share) == ("1 of 4 files", 0.25)
 
 
+def test_a_build_whose_files_are_not_listed_counts_down_from_the_recipes_time(tmp_path):
+    config = config_in(tmp_path, project=Project(str(tmp_path), "ops", cpu_minutes=40), pool=Pool("", 2, 1))
+    status = Progress(tmp_path)
+    assert status().text == "about 20 min left"
+    report = reports.Compile("a.cu", str(tmp_path), False, "done", "a.cu", seconds=600)
+    reports.write(config.layout.compiles / "a", report)
+    assert status().text == "1 files so far, about 15 min left"
+
+
 def test_the_time_left_comes_from_the_recipe_then_from_earlier_and_finished_files(tmp_path):
     project = Project(str(tmp_path), "ops", cpu_minutes=40)
     config = config_in(tmp_path, project=project, cuda=Cuda(archs=["8.0", "9.0"]), pool=Pool("", 2, 1))
@@ -183,7 +192,7 @@ def test_the_pool_holds_heavy_jobs_to_the_memory_there_is(tmp_path):
     running, most = [], []
 
     def job():
-        held = pool.wait_for_room(limits, 3)
+        held = pool.wait_for_room(limits, 3, "ops")
         running.append(held)
         time.sleep(0.2)
         most.append(len(running))
@@ -198,6 +207,28 @@ def test_the_pool_holds_heavy_jobs_to_the_memory_there_is(tmp_path):
         thread.join()
     assert len(most) == 4
     assert max(most) <= 2
+
+
+def test_a_small_build_does_not_wait_for_every_job_of_a_large_one(tmp_path):
+    limits, served = Pool(str(tmp_path), cores=1, memory=7), []
+
+    def job(build):
+        held = pool.wait_for_room(limits, 1, build)
+        served.append(build)
+        time.sleep(0.05)
+        for file in held:
+            file.close()
+
+    first = pool.wait_for_room(limits, 1, "large")
+    threads = [threading.Thread(target=job, args=[build]) for build in [*["large"] * 20, "small"]]
+    for thread in threads:
+        thread.start()
+        time.sleep(0.02)
+    for file in first:
+        file.close()
+    for thread in threads:
+        thread.join()
+    assert served.index("small") < 10
 
 
 def test_jobs_follow_memory_unless_the_user_says(monkeypatch):

@@ -24,6 +24,7 @@ class Progress:
     def __init__(self, work: Path) -> None:
         self._layout = config.Layout(work)
         self._config = config.read(str(self._layout.config))
+        self._stated_seconds = 60 * self._config.project.cpu_minutes * max(len(self._config.cuda.archs), 1)
         self._planned: dict[str, int] = {}  # by the folder that the compiler runs in
         self._started: dict[str, float] = {}
 
@@ -55,18 +56,20 @@ class Progress:
         done = [call for call in calls if call.state == "done"]
         left = list((Counter(declared) - Counter(call.path for call in done)).elements())
         left += [""] * (total - len(done) - len(left))
+        now, cores = time.monotonic(), self._config.pool.cores or 1
+        spent = sum(now - self._started.setdefault(one.path, now) for one in calls if one.state == "running")
+        if not total:
+            return max(self._stated_seconds - sum(call.seconds for call in done) - spent, 0) / cores
         if not left:
             return 0
         usual = self._usual_seconds([call.seconds for call in done if not call.cached], total)
         known = (costs.recorded(self._config, path) if path else None for path in left)
         expected = [cost.seconds if cost else usual for cost in known]
-        now = time.monotonic()
-        spent = sum(now - self._started.setdefault(one.path, now) for one in calls if one.state == "running")
-        return max(sum(expected) - spent, 0) / min(self._config.pool.cores or 1, len(left))
+        return max(sum(expected) - spent, 0) / min(cores, len(left))
 
     def _usual_seconds(self, finished: list[float], total: int) -> float:
         """The quick files finish first, so the recipe's figure gives way to theirs only by degrees."""
-        stated = 60 * self._config.project.cpu_minutes * max(len(self._config.cuda.archs), 1) / total
+        stated = self._stated_seconds / total
         if not finished:
             return stated
         share = len(finished) / total if stated else 1

@@ -182,7 +182,7 @@ class Compilation:
     def _slot(self, memory: int) -> Iterator[None]:
         self._show("slot")
         with ExitStack() as held:
-            for lock in pool.wait_for_room(self._config.pool, memory):
+            for lock in pool.wait_for_room(self._config.pool, memory, self._config.work):
                 held.enter_context(lock)
             self._show("running")
             started = time.monotonic()
