@@ -30,15 +30,22 @@ nav:
       - I have somebody's code: first-install.md
       - I maintain an extension: tutorial.md
   - Guides for somebody's code:
-      - A paper's repository, uv, Docker and a new torch: repositories.md
-      - Compiling at import, notebooks and clusters: run.md
+      - repositories.md
+      - run.md
+      - Notebooks: notebooks.md
+      - cluster.md
+      - docker.md
+      - uv.md
+      - upgrading.md
       - Old code: old-code.md
       - Installing from an index: installing.md
       - It does not import: doctor.md
       - Windows and macOS: other-systems.md
   - Guides for maintainers:
       - Building: building.md
-      - Working on a kernel, and build speed: speed.md
+      - recipes.md
+      - kernel.md
+      - speed.md
       - Dependencies: dependencies.md
       - Any torch: any-torch.md
       - One wheel for every torch: stable-abi.md
@@ -53,7 +60,8 @@ nav:
   - Reference:
       - reference/commands.md
       - reference/settings.md
-      - recipes.md
+      - reference/recipe-keys.md
+      - Shipped recipes: shipped-recipes.md
       - reference/ports.md
       - reference/troubleshooting.md
       - diffadam.md

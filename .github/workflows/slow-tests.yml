@@ -10,7 +10,7 @@ permissions: {}
 jobs:
   nox:
     name: ${{ matrix.tests }}
-    # Some folders fetch more torches than a hosted runner guarantees room for (see docs/github-actions.md).
+    # Some folders fetch more torches than a hosted runner guarantees room for (see CONTRIBUTING.md).
     runs-on: ${{ vars.LARGE_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 240
     permissions:

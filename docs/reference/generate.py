@@ -10,6 +10,7 @@ from pathlib import Path
 import torchkiln
 from torchkiln.cli import commands
 from torchkiln.inject.compiler.advice import find
+from torchkiln.inject.compiler.porting import SYMPTOMS
 from torchkiln.inject.ports import sections, table
 from torchkiln.recipes import keys
 from torchkiln.toolchain import advice
@@ -41,15 +42,17 @@ def require_listed(found, kind):
 
 def command_page():
     yield "# Commands"
+    yield "For Tab completion, see [`completion`](#completion)."
     for title, group in commands.GROUPS.items():
         yield f"## {title}"
         for name, command in group.items():
             yield f"### {name}"
             yield f"{plain(command.summary[0].upper() + command.summary[1:])}."
             yield f"```sh\n{commands.example(name)}\n```"
+            yield from FACTS["commands"].get(name, ())
             actions = commands.parser_for(name)._actions
             shown = [one for one in actions if one.dest != "help" and one.help != argparse.SUPPRESS]
-            rows = (f"| {spelling(one)} | {plain((one.help or '').replace('%%', '%'))} |" for one in shown)
+            rows = (f"| {spelling(one)} | {plain((one.help or '') % vars(one))} |" for one in shown)
             yield "\n".join(["| argument | meaning |", "|---|---|", *rows])
 
 
@@ -67,13 +70,33 @@ def settings_page():
     yield "\n".join(["| variable | meaning |", "|---|---|", *rows])
 
 
+def recipe_page():
+    def rows(of):
+        listed = (f"| `{name}` | {plain(key['description'])} |" for name, key in of.items())
+        return "\n".join(["| key | meaning |", "|---|---|", *listed])
+
+    yield "# Recipe keys"
+    yield "These are the keys of [a recipe](../recipes.md), and of `[tool.torchkiln]` in `pyproject.toml`."
+    tables = {name: key.get("anyOf", [key])[0].get("properties") for name, key in keys.TOP.items()}
+    yield rows({name: key for name, key in keys.TOP.items() if not tables[name]})
+    for name in filter(tables.get, tables):
+        yield f"## {name}"
+        yield plain(keys.TOP[name]["description"])
+        yield rows(tables[name])
+
+
 def ports_page():
+    require_listed(set(table.PORTS), "ports")
     yield "# Ports"
     yield "Each port gives [old code](../old-code.md) back something that was removed."
     for port, purpose in table.PORTS.items():
         yield f"## {port}"
+        gives, since = FACTS["ports"][port]
         yield f"For {plain(purpose)}."
-        if names := [name for name, section in sections.by_name().items() if section.port == port]:
+        yield f"| what it gives back or does | needed from |\n|---|---|\n| {gives} | {since} |"
+        listed = (name for name, section in sections.by_name().items() if section.port == port)
+        # The other sections have names of torchkiln's own.
+        if names := [one for one in listed if one not in SYMPTOMS.values() and "torchkiln" not in one]:
             yield " ".join(f"`{name}`" for name in names)
 
 
@@ -110,6 +133,7 @@ def pages():
     writers = {
         "commands.md": command_page,
         "settings.md": settings_page,
+        "recipe-keys.md": recipe_page,
         "ports.md": ports_page,
         "troubleshooting.md": troubleshooting_page,
     }

@@ -69,5 +69,5 @@ def _for_fish() -> str:
                 for word in ("-l" if flag[1] == "-" else "-s", flag.lstrip("-"))
             ]
             value = ["-x", "-a", " ".join(one.choices)] if one.choices else [] if one.nargs == 0 else ["-r"]
-            lines.append([*chosen, *flags, *value, "-d", (one.help or "").replace("%%", "%")])
+            lines.append([*chosen, *flags, *value, "-d", (one.help or "") % vars(one)])
     return "\n".join(f"complete -c torchkiln {shlex.join(words)}" for words in lines)

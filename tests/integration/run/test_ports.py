@@ -107,10 +107,8 @@ def ports_in(said):
     return [name for line in told for name, text in table.PORTS.items() if line.startswith(text)]
 
 
-def test_every_port_has_a_test_and_a_row_in_the_manual():
+def test_every_port_has_a_test():
     assert sorted([*COMPILES, *SCRIPTS, *ELSEWHERE]) == sorted(table.PORTS)
-    manual = (Path(__file__).parents[3] / "docs/old-code.md").read_text()
-    assert [name for name in table.PORTS if f"| `{name}` |" not in manual] == []
 
 
 @pytest.mark.parametrize("port", [*COMPILES, *SCRIPTS])

@@ -36,7 +36,7 @@ _MISSING_HEADER = re.compile(r"error: (\S+): No such file|cannot open source fil
 # The namespaces whose names another one has too, as a rule or after a usual `using namespace`.
 _ALSO_IN = {"": ("std", "at", "c10"), "torch": ("at", "c10"), "at": ("c10",), "at::cuda": ("c10::cuda",)}
 # For errors that name nothing unknown: a pattern in the error and its source line, and a section.
-_SYMPTOMS = {
+SYMPTOMS = {
     r"DeprecatedTypeProperties.*ScalarType": "scalar_type_of_type",
     r"\b(lazyInitCUDA|getTHCState) *\(": "context_gives_state",
     r"\batomicAdd\b.*already been defined|redefinition of .*\batomicAdd\b": "own_atomic_add",
@@ -138,7 +138,7 @@ def _names_in(error: Error, *, is_c: bool) -> Iterator[str]:
     ]
     yield from (_listed_as(name, is_c=is_c) for name in unknown)
     evidence = f"{error.text}\n{error.source_line}"
-    yield from (name for pattern, name in _SYMPTOMS.items() if re.search(pattern, evidence))
+    yield from (name for pattern, name in SYMPTOMS.items() if re.search(pattern, evidence))
     if _UNKNOWN_SCOPE.search(first):
         # These may be known already, so they get a header, and never a definition.
         nearby = filter(None, (_listed_as(one, is_c=is_c) for one in re.findall(r"\w+(?:::\w+)+", evidence)))

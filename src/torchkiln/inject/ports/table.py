@@ -1,4 +1,4 @@
-"""Every port's name and purpose, and the report that one was used. docs/old-code.md has their versions."""
+"""Every port's name and purpose, and the report that one was used."""
 
 from __future__ import annotations
 
