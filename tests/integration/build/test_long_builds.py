@@ -81,9 +81,10 @@ ANSWER = (
 )
 
 
-def build(folder, *, more="", extensions=(("one", {}), ("two", {})), patience=0, status=0):
+def build(folder, *, more="", extensions=(("one", {}), ("two", {})), patience=0, status=0, requires=()):
     setup = SETUP.format(more=more, extensions=extensions, patience=patience)
     project = write_files(folder / "twins", {"setup.py": setup, "module.cpp": MODULE, "answer.h": ANSWER})
+    write_files(project, {"pyproject.toml": f"[build-system]\nrequires = {['setuptools', *requires]}\n"})
     words = ("build", project, *FOR_OLD_CPU, "--dist", folder / "dist", "--no-test")
     done = torchkiln(*words, status=status, MAX_JOBS="2")
     if status:
@@ -92,8 +93,9 @@ def build(folder, *, more="", extensions=(("one", {}), ("two", {})), patience=0,
         return {name.partition(".")[0]: wheel.read(name) for name in wheel.namelist()}
 
 
-def test_extensions_that_share_a_source_compile_together_and_each_gets_its_own_object(tmp_path):
-    files = build(tmp_path, patience=300)
+@pytest.mark.parametrize("requires", [[], ["cython"]], ids=["plain", "setuptools goes through Cython"])
+def test_extensions_that_share_a_source_compile_together_and_each_gets_its_own_object(tmp_path, requires):
+    files = build(tmp_path, patience=300, requires=requires)
     assert files["workers"] == b"2"
     assert b"I am one" in files["one"] and b"I am two" not in files["one"]
     assert b"I am two" in files["two"] and b"I am one" not in files["two"]

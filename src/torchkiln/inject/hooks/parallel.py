@@ -20,9 +20,9 @@ from ..config import Config
 from .imports import Finder
 
 _SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu")
-# With what setuptools and torch call, and the constructors that `namedtuple` writes.
+# With what setuptools and torch call, such as Cython where it is installed, and namedtuple's constructors.
 _USUAL_MODULE = re.compile(
-    r"(_torchkiln\w*|torch|setuptools|distutils|_distutils_hack|pkg_resources|jaraco|more_itertools|packaging"
+    r"(_torchkiln\w*|torch|setuptools|distutils|pkg_resources|jaraco|more_itertools|packaging|Cython"
     r"|namedtuple_\w+)\b"
 )
 # An extension's number, and that of one of its sources, or None for all.
@@ -72,14 +72,15 @@ def _before_foreign_code(act: Callable[[], None]) -> Iterator[None]:
 
     However the project has hooked it in, it may write what the next compile reads, or keep a state.
     """
-    library = f"{Path(os.__file__).parent}/"
+    library, outer_import = f"{Path(os.__file__).parent}/", _innermost_import(sys._getframe())
 
     def profile(frame: FrameType, event: str, _: object) -> None:
-        if event != "call" or frame.f_code.co_name == "find_spec":  # each import asks every import hook
-            return
         file = frame.f_code.co_filename
-        is_pythons = file.startswith(("<frozen ", library)) and "-packages/" not in file
-        if not is_pythons and not _USUAL_MODULE.match(str(frame.f_globals.get("__name__"))):
+        if event != "call" or (file.startswith(("<frozen ", library)) and "-packages/" not in file):
+            return
+        is_usual = _USUAL_MODULE.match(str(frame.f_globals.get("__name__")))
+        # What those import late runs every import hook, and the top of any library.
+        if not is_usual and _innermost_import(frame) is outer_import:
             act()
 
     earlier = sys.getprofile()
@@ -88,6 +89,12 @@ def _before_foreign_code(act: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         sys.setprofile(earlier)
+
+
+def _innermost_import(frame: FrameType | None) -> FrameType | None:
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame
 
 
 def _has_plain_sources(extension: Any) -> bool:
