@@ -65,6 +65,18 @@ COMPILES = {
         },
         "nvcc -c a.cu",
     ),
+    "own-lerp": (
+        {
+            "lerp.h": "#include <math.h>\ninline WHERE float lerp(float a, float b, float t) { return 7; }\n",
+            "a.cu": '#define WHERE __host__ __device__\n#include "lerp.h"\n'
+            "__global__ void k(float* x) { *x = lerp(x[0], x[1], x[2]); }",
+            "b.cpp": '#define WHERE\n#include "lerp.h"\n'
+            "int main() { return lerp(0.f, 2.f, .5f) != 7 || std::lerp(0.f, 2.f, .5f) != 1; }"
+            + " "
+            * 2000,  # or it would count as a build tool's probe
+        },
+        "nvcc -std=c++20 -c a.cu && g++ -std=c++20 b.cpp -o b && ./b",
+    ),
     "template-kernels": (
         {
             "a.cu": "template <class T> __global__ void k(T* x) { *x = 1; }\n"

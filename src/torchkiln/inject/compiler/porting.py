@@ -40,6 +40,7 @@ SYMPTOMS = {
     r"DeprecatedTypeProperties.*ScalarType": "scalar_type_of_type",
     r"\b(lazyInitCUDA|getTHCState) *\(": "context_gives_state",
     r"\batomicAdd\b.*already been defined|redefinition of .*\batomicAdd\b": "own_atomic_add",
+    r"\blerp\(.*' conflicts with|overloaded function 'lerp' matches": "<math.h>",
     r"\bjit::RegisterOperators\b": "jit_register_operators",
     r"\b(zeros|ones)(\(|' matches.*\n.*\()(const )?at::DeprecatedTypeProperties": "factories_of_type",
     r"\bconvert_to_float<(double|float)>": "maps_with_references",

@@ -26,6 +26,7 @@ PORTS = {
     "cuda-names": "a function or header that CUDA renamed",
     "warp-shuffles": "warp shuffles without _sync",
     "own-atomic-add": "the project's own atomicAdd, which CUDA now has too",
+    "own-lerp": "the project's own lerp, which C++20 now has too",
     "template-kernels": "a kernel template that is launched from another file, which CUDA 13 hides",
     "dropped-archs": "an arch list that this torch refuses",
     "removed-modules": "a module that Python, setuptools or NumPy removed",
