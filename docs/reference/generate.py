@@ -89,14 +89,14 @@ def ports_page():
     require_listed(set(table.PORTS), "ports")
     yield "# Ports"
     yield "Each port gives [old code](../old-code.md) back something that was removed."
-    for port, purpose in table.PORTS.items():
-        yield f"## {port}"
-        gives, since = FACTS["ports"][port]
-        yield f"For {plain(purpose)}."
-        yield f"| what it gives back or does | needed from |\n|---|---|\n| {gives} | {since} |"
+    rows = (f"| `{port}` | {' | '.join(FACTS['ports'][port])} |" for port in table.PORTS)
+    yield "\n".join(["| port | what it gives back or does | needed from |", "|---|---|---|", *rows])
+    yield "## The names that each port gives back"
+    for port in table.PORTS:
         listed = (name for name, section in sections.by_name().items() if section.port == port)
         # The other sections have names of torchkiln's own.
         if names := [one for one in listed if one not in SYMPTOMS.values() and "torchkiln" not in one]:
+            yield f"### {port}"
             yield " ".join(f"`{name}`" for name in names)
 
 

@@ -104,7 +104,7 @@ BUILD: Keys = {
     "cpu-minutes": _key(_NUMBER, "About how much CPU time one arch takes, for a first build's estimate."),
     "sibling-torch": _key(
         _FLAG,
-        "With true, it may be built against, and run beside, another variant of the same torch release "
+        "With true, the package may be built against, and run beside, another variant of its torch release "
         "and C++ ABI.",
     ),
     "python-abi": _key(_FLAG, "With false, one `py3-none` wheel serves all Python versions."),
