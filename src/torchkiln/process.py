@@ -17,6 +17,7 @@ from typing import NoReturn
 
 from torchkiln import report
 from torchkiln.errors import Failed, Unavailable, disk_full
+from torchkiln.inject.scripts import reaper
 
 Arguments = Sequence[str | Path]
 # Those that are run by their path, under any Python.
@@ -25,18 +26,6 @@ SCRIPTS = Path(__file__).parent / "inject/scripts"
 _running: set["subprocess.Popen[bytes]"] = set()
 _stopping = threading.Event()
 _reaper_lock = threading.Lock()
-# Outlives a torchkiln that is killed, to end the programs that would go on writing to the cache.
-_REAPER = """
-import os, sys
-groups = set()
-for line in sys.stdin:
-    groups ^= {int(line)}
-for group in groups:
-    try:
-        os.killpg(group, 9)
-    except OSError:
-        pass
-"""
 
 
 @dataclass(frozen=True)
@@ -187,7 +176,7 @@ def _start(
             stdin=subprocess.PIPE if feed else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT if merge else subprocess.PIPE,
-            # Its own group, so that a compiler's children end with it.
+            # Its own session, so that a compiler's children end with it.
             start_new_session=True,
         )
     except OSError as error:
@@ -212,7 +201,7 @@ def _tell_reaper(child: "subprocess.Popen[bytes]") -> None:
 @functools.cache
 def _reaper() -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
-        [sys.executable, "-IS", "-c", _REAPER],
+        [sys.executable, "-IS", reaper.__file__],
         cwd="/",
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
@@ -241,6 +230,6 @@ def _follow(child: "subprocess.Popen[bytes]", words: list[str], log: Path, stdin
 def _kill(child: "subprocess.Popen[bytes]") -> None:
     with suppress(ProcessLookupError, PermissionError):
         if hasattr(os, "killpg"):
-            os.killpg(child.pid, signal.SIGKILL)
+            reaper.end_session(child.pid)
         else:
             child.kill()
