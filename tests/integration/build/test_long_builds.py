@@ -76,6 +76,19 @@ WRITES_AT_THE_LINK = """
             file.write(f"#undef NAME\\n#define NAME after_{extension.name}")
         return super().get_libraries(extension)
 """
+NAMED_LIKE_A_LIBRARY = f"""
+scope = {{"__name__": "packaging.own", "Build": Build}}
+exec(compile({"class Build(Build):" + WRITES_A_HEADER!r}, os.path.abspath("own.py"), "exec"), scope)
+Build = scope["Build"]
+"""
+LISTS_ITS_FILES = """
+    def build_extensions(self):
+        import glob
+        super().build_extensions()
+        with open(os.path.join(self.build_lib, "left.txt"), "w") as file:
+            found = glob.glob("build/temp*/**/*.*", recursive=True)
+            file.write(" ".join(sorted(os.path.relpath(name, self.build_temp) for name in found)))
+"""
 ANSWER = (
     '#define S(x) #x\n#define T(x) S(x)\nconst char* volatile said = "I am " T(NAME);\n#define ANSWER *said\n'
 )
@@ -101,8 +114,25 @@ def test_extensions_that_share_a_source_compile_together_and_each_gets_its_own_o
     assert b"I am two" in files["two"] and b"I am one" not in files["two"]
 
 
-def test_a_project_that_prepares_each_extension_itself_is_built_in_turn(tmp_path):
-    files = build(tmp_path, more=WRITES_A_HEADER)
+@pytest.mark.parametrize(
+    ("flags", "left"), [(["-MMD"], b"module.d module.o"), (["--coverage"], b"module.gcno module.o")], ids=str
+)
+def test_the_build_folder_ends_as_after_compiles_in_turn(tmp_path, flags, left):
+    extensions = [(name, {"extra_compile_args": flags, "extra_link_args": flags}) for name in ("one", "two")]
+    assert build(tmp_path, more=LISTS_ITS_FILES, extensions=extensions)["left"] == left
+
+
+@pytest.mark.parametrize(
+    "more",
+    ["import cProfile; cProfile.Profile().enable()", "import signal as s; s.signal(s.SIGCHLD, s.SIG_IGN)"],
+)
+def test_a_script_that_is_profiled_or_ignores_its_children_builds(tmp_path, more):
+    assert b"I am two" in build(tmp_path, more=more)["two"]
+
+
+@pytest.mark.parametrize("more", [WRITES_A_HEADER, NAMED_LIKE_A_LIBRARY], ids=["in setup.py", "in a module"])
+def test_a_project_that_prepares_each_extension_itself_is_built_in_turn(tmp_path, more):
+    files = build(tmp_path, more=more)
     assert files["workers"] == b"1"
     assert b"written for one" in files["one"] and b"written for two" in files["two"]
 

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any, Callable, Iterator, List, Optional, Tuple, Union
@@ -21,14 +21,14 @@ from .imports import Finder
 
 _SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu")
 # With what setuptools and torch call, such as Cython where it is installed, and namedtuple's constructors.
-_USUAL_MODULE = re.compile(
-    r"(_torchkiln\w*|torch|setuptools|distutils|pkg_resources|jaraco|more_itertools|packaging|Cython"
-    r"|namedtuple_\w+)\b"
+_USUAL_PACKAGE = re.compile(
+    r"_torchkiln\w*|torch|setuptools|distutils|pkg_resources|jaraco|more_itertools|packaging|Cython"
+    r"|namedtuple_\w+"
 )
 # An extension's number, and that of one of its sources, or None for all.
 _Share = Tuple[int, Optional[int]]
-# Each object with the place where it belongs, or what the compile raised.
-_Outcome = Union[List[Tuple[str, str]], Exception]
+# The places where the objects belong, or what the compile raised.
+_Outcome = Union[List[str], Exception]
 
 
 class _Compiled(Exception):
@@ -51,7 +51,13 @@ def _compile_ahead(config: Config, build_ext: Any) -> None:
             for source in ([None] if has_ninja else range(len(extension.sources)))
         ]
         if len(shares) > 1 and _can_be_split(command):
-            _link(command, one_by_one, _compile_all(command, shares, config), shares, config)
+            import shutil
+
+            try:
+                _link(command, one_by_one, _compile_all(command, shares, config), shares, config)
+            finally:
+                for number in range(len(command.extensions)):
+                    shutil.rmtree(_folder_apart(command, number), ignore_errors=True)
         else:
             one_by_one(command)
 
@@ -59,11 +65,28 @@ def _compile_ahead(config: Config, build_ext: Any) -> None:
 
 
 def _can_be_split(command: Any) -> bool:
-    # ninja runs in that folder, so a relative flag may lead to what the project has put there.
-    left = (one for one in Path(command.build_temp).rglob("*") if one.is_file())
-    return all(map(_has_plain_sources, command.extensions)) and all(
-        one.suffix in (".o", ".d") or "ninja" in one.name for one in left
+    import signal
+    import threading
+
+    # A profiler, a thread or a handler of SIGCHLD would not get on with the workers.
+    is_alone = not sys.getprofile() and threading.active_count() == 1
+    return (
+        is_alone
+        and signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL
+        and all(map(_has_plain_sources, command.extensions))
+        # ninja runs in that folder, so a relative flag may lead to what the project has put there.
+        and _holds_only_objects(Path(command.build_temp))
     )
+
+
+def _holds_only_objects(folder: Path) -> bool:
+    files = (one for one in folder.rglob("*") if one.is_file())
+    return all(one.suffix in (".o", ".d") or "ninja" in one.name for one in files)
+
+
+def _folder_apart(command: Any, number: int) -> Path:
+    """Two extensions may compile one source to one place. At the same depth, relative flags still hold."""
+    return Path(f"{Path(command.build_temp)}-{number}")
 
 
 @contextmanager
@@ -78,17 +101,24 @@ def _before_foreign_code(act: Callable[[], None]) -> Iterator[None]:
         file = frame.f_code.co_filename
         if event != "call" or (file.startswith(("<frozen ", library)) and "-packages/" not in file):
             return
-        is_usual = _USUAL_MODULE.match(str(frame.f_globals.get("__name__")))
         # What those import late runs every import hook, and the top of any library.
-        if not is_usual and _innermost_import(frame) is outer_import:
+        if not _is_usual(frame) and _innermost_import(frame) is outer_import:
             act()
 
-    earlier = sys.getprofile()
     sys.setprofile(profile)
     try:
         yield
     finally:
-        sys.setprofile(earlier)
+        sys.setprofile(None)
+
+
+def _is_usual(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    if not _USUAL_PACKAGE.fullmatch(package):
+        return False
+    # A project may give a file of its own any module's name.
+    folders = getattr(sys.modules.get(package), "__path__", ())
+    return frame.f_code.co_filename.startswith(("<string>", *(f"{one}/" for one in folders)))
 
 
 def _innermost_import(frame: FrameType | None) -> FrameType | None:
@@ -112,6 +142,7 @@ def _compile_all(command: Any, shares: list[_Share], config: Config) -> dict[_Sh
     If one meets the project's own code, it ends before that runs, and no outcome counts.
     """
     import pickle
+    import signal
     import tempfile
 
     from .. import pool
@@ -121,7 +152,14 @@ def _compile_all(command: Any, shares: list[_Share], config: Config) -> dict[_Sh
     running: dict[int, _Share] = {}
     outcomes: dict[_Share, _Outcome] = {}
     is_sound = True
-    with tempfile.TemporaryDirectory() as folder:
+
+    def interrupt_the_rest() -> None:
+        for child in running:
+            os.kill(child, signal.SIGINT)
+            os.waitpid(child, 0)
+
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as at_the_end:
+        at_the_end.callback(interrupt_the_rest)
         while waiting or running:
             if waiting and len(running) < cores:
                 share = waiting.pop()
@@ -149,17 +187,18 @@ def _compile_all(command: Any, shares: list[_Share], config: Config) -> dict[_Sh
                         outcomes[share] = pickle.loads(Path(folder, str(child)).read_bytes())
                     if not isinstance(outcomes.get(share), list):
                         waiting.clear()
-    return outcomes if is_sound else {}
+    # An object that has a file beside it, such as gcov's notes, holds that file's path.
+    folders = (_folder_apart(command, number) for number in range(len(command.extensions)))
+    return outcomes if is_sound and all(map(_holds_only_objects, folders)) else {}
 
 
 def _compile(command: Any, number: int, source: int | None) -> _Outcome:
     compile_here = command.compiler.compile
 
     def compile_apart(sources: list[str], output_dir: str, **options: object) -> None:
-        # Two extensions may compile one source to one place. At the same depth, relative flags still hold.
-        folder = f"{Path(output_dir)}-{number}"
+        folder = str(_folder_apart(command, number))
         objects = compile_here(sources if source is None else [sources[source]], folder, **options)
-        raise _Compiled([(name, str(Path(output_dir, os.path.relpath(name, folder)))) for name in objects])
+        raise _Compiled([str(Path(output_dir, os.path.relpath(name, folder))) for name in objects])
 
     command.compiler.compile = compile_apart
     try:
@@ -184,16 +223,19 @@ def _link(
     build_extension, compile_here = command.build_extension, command.compiler.compile
 
     def build(extension: Any) -> None:
-        made: list[tuple[str, str]] = []
-        is_whole = True
-        for share in (one for one in shares if command.extensions[one[0]] is extension):
-            outcome = outcomes.get(share, [])
+        number = next(number for number, one in enumerate(command.extensions) if one is extension)
+        folder = _folder_apart(command, number)
+        found = [outcomes.get(share, []) for share in shares if share[0] == number]
+        made: list[str] = []
+        for outcome in found:
             if isinstance(outcome, Exception):
                 raise outcome
-            if not outcome:
-                reports.withdraw_calls(config.layout.calls, f"{Path(command.build_temp).name}-{share[0]}")
-            made, is_whole = [*made, *outcome], is_whole and bool(outcome)
-        command.compiler.compile = (lambda *_, **__: _put_in_place(made)) if is_whole else compile_here
+            made += outcome
+        if found and all(found):
+            command.compiler.compile = lambda *_, **__: _put_in_place(folder, Path(command.build_temp), made)
+        else:
+            reports.withdraw_calls(config.layout.calls, folder.name)
+            command.compiler.compile = compile_here
         build_extension(extension)
 
     command.build_extension = build
@@ -204,13 +246,15 @@ def _link(
         command.build_extension, command.compiler.compile = build_extension, compile_here
 
 
-def _put_in_place(made: list[tuple[str, str]]) -> list[str]:
-    import shutil
-
-    for name, place in made:
-        Path(place).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(name, place)
-    return [place for _, place in made]
+def _put_in_place(folder: Path, usual: Path, objects: list[str]) -> list[str]:
+    """Leave the objects, the lists of headers and ninja's build file as a compile in place does."""
+    for file in (one for one in folder.rglob("*") if one.suffix in (".o", ".d", ".ninja") and one.is_file()):
+        place, content = usual / file.relative_to(folder), file.read_bytes()
+        if file.suffix != ".o":
+            content = content.replace(os.fsencode(f"{folder.name}/"), os.fsencode(f"{usual.name}/"))
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.write_bytes(content)
+    return objects
 
 
 def _start_with_the_longest(config: Config, cpp_extension: Any) -> None:
