@@ -89,15 +89,14 @@ def ports_page():
     require_listed(set(table.PORTS), "ports")
     yield "# Ports"
     yield "Each port gives [old code](../old-code.md) back something that was removed."
-    rows = (f"| `{port}` | {' | '.join(FACTS['ports'][port])} |" for port in table.PORTS)
-    yield "\n".join(["| port | what it gives back or does | needed from |", "|---|---|---|", *rows])
-    yield "## The names that each port gives back"
     for port in table.PORTS:
+        gives, since = FACTS["ports"][port]
+        yield f"## {port}"
+        yield f"- What it gives back or does: {gives}\n- Needed from: {since}"
         listed = (name for name, section in sections.by_name().items() if section.port == port)
         # The other sections have names of torchkiln's own.
         if names := [one for one in listed if one not in SYMPTOMS.values() and "torchkiln" not in one]:
-            yield f"### {port}"
-            yield " ".join(f"`{name}`" for name in names)
+            yield "Every name: " + " ".join(f"`{name}`" for name in names)
 
 
 def troubleshooting_page():

@@ -49,7 +49,9 @@ def of_versions(
         if version and version_order(version.partition("+")[0]) < version_order(old.partition("+")[0]):
             yield f"downgrade {name} {old} to {version}"
         elif not only_doubts:
-            yield f"replace {name} {old}" + (version and f" with {version}")
+            yield f"replace {name} {old}" + (
+                f" with {version}" if version not in ("", old.partition("+")[0]) else ""
+            )
     for other in (one for one in present.values() if versions and one.name not in versions):
         for required in other.requirements(python):
             version = versions.get(canonicalize_name(required.name), "")

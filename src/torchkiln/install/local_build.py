@@ -158,7 +158,8 @@ class LocalBuild:
             tools.insert(1, f"{compiler.kind} {compiler.version}")
         if self.options.provider.is_local:
             return [*lines, "use this machine's own compilers; torch stays as it is"]
-        return [*lines, f"download what the cache lacks of {', '.join(tools)}; torch stays as it is"]
+        origin = "take from the cache" if settings.offline() else "download what the cache lacks of"
+        return [*lines, f"{origin} {', '.join(tools)}; torch stays as it is"]
 
     @property
     def shell_variables(self) -> dict[str, str]:

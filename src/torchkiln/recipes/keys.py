@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from torchkiln.model.cpu import BASELINES
 from torchkiln.model.results import LEVELS
 
 Keys = dict[str, dict[str, Any]]
@@ -99,7 +100,8 @@ BUILD: Keys = {
     ),
     "cuda-compilers": _key(_TEXTS, "`nvcc`, the default, and `nvrtc` if the project can use that."),
     "cpu-baseline": _key(
-        _TEXT, "What `-march=native` becomes: `x86-64`, the default, or `x86-64-v2` to `-v4`."
+        {"enum": list(BASELINES)},
+        "What `-march=native` becomes: `x86-64`, the default, or `x86-64-v2` to `-v4`.",
     ),
     "cpu-minutes": _key(_NUMBER, "About how much CPU time one arch takes, for a first build's estimate."),
     "sibling-torch": _key(
@@ -108,7 +110,10 @@ BUILD: Keys = {
         "and C++ ABI.",
     ),
     "python-abi": _key(_FLAG, "With false, one `py3-none` wheel serves all Python versions."),
-    "torch-abi": _key(_TEXT, "`pinned`, the default, or `stable` for one build for all later releases."),
+    "torch-abi": _key(
+        {"enum": ["pinned", "stable"]},
+        "`pinned`, the default, or `stable` for one build for all later releases.",
+    ),
     "fast-compile": _key(_FLAG, "With false, every file is compiled exactly as the project asks."),
     "port": _key(_FLAG, "With false, old code gets no port."),
     "label": _key(_TEXT, "A wheel's local version. The default is `{variant}.torch{torch}`."),
@@ -137,13 +142,16 @@ TEST: Keys = {
     **COMMANDS,
 }
 AUDIT: Keys = {
-    "waive": _key(_table(dict.fromkeys(FINDING_CODES, _TEXT)), "A reason for each finding to let pass.")
+    "waive": _key(
+        _table(dict.fromkeys(FINDING_CODES, _TEXT)), 'The findings to let pass, as `{code = "reason"}`.'
+    )
 }
 CONDA: Keys = {"channels": _key(_TEXTS, "The channels, in order of priority. The default is conda-forge.")}
 PUBLISH: Keys = {
     "index-url": _key(_TEXT, "The index's public URL, for install commands and the import guard."),
     "require": _key(
-        _TEXT, f"The level that a CUDA artifact must pass: {', '.join(LEVELS)}. The default is kernels."
+        {"enum": list(LEVELS)},
+        f"The level that a CUDA artifact must pass: {', '.join(LEVELS)}. The default is kernels.",
     ),
     "extra-pages": _key(_TEXTS, "More pages for pip's -f."),
     "waive-secrets": _key(_TEXT_BY_NAME, "A reason for each file that only looks like a secret."),
@@ -151,7 +159,7 @@ PUBLISH: Keys = {
 # [build.cuda] and [build.cu130] hold what applies only there.
 _SCOPES = {"patternProperties": {r"^(cpu|cuda|(cu|cuda)?[0-9.]+)$": _table(SCOPED)}}
 TOP: Keys = {
-    "schema": _key({"const": SCHEMA}, "The version of this format."),
+    "schema": _key({"const": SCHEMA}, f"The version of this format, which is {SCHEMA}."),
     "name": _key(_TEXT, "The package's name."),
     "summary": _key(_TEXT, "One line for `torchkiln recipes`."),
     "source": _key(_table(SOURCE), "Where the source is."),

@@ -40,6 +40,7 @@ def test_it_accepts_every_recipe_here_and_that_of_a_new_project(schema, kiln, tm
         ('[[matrix]]\nexclude = [{{{} = "cpu"}}]', "variant", "variants"),
         ('[test]\n{} = ["pytest"]', "gpu-command", "gpu-comand"),
         ('[audit.waive]\n{} = "why"', "no-ptx", "no-pxt"),
+        ('[publish]\nrequire = "{}"', "full", "all"),
         ("[build]\nport = {}", "false", '"false"'),
         ("[test]\ncommand = {}", '["pytest"]', '"pytest"'),
     ],

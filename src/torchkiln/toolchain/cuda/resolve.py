@@ -53,5 +53,5 @@ def _describe(build: TorchBuild) -> str:
         f"glibc {build.glibc}",
     ]
     if build.cuda:
-        facts += [f"archs {' '.join(build.archs)}", f"oldest driver {build.cuda.driver or 'unknown'}"]
+        facts += [f"its own archs {' '.join(build.archs)}", f"oldest driver {build.cuda.driver or 'unknown'}"]
     return ", ".join(facts)
