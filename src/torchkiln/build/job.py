@@ -145,7 +145,9 @@ class Builder(Protocol):
 def job_for(recipe: Recipe, cell: Cell, source: StagedSource, options: Options) -> Job:
     if options.as_is:
         quick = replace(recipe.test, command=(), gpu_command=(), kernels_command=())
-        recipe = replace(recipe, test=quick if quick.smoke_command else Tests(imports=quick.imports))
+        quick = quick if quick.smoke_command else Tests(imports=quick.imports)
+        # The recipe's tests would need the requirements that --no-deps leaves out.
+        recipe = replace(recipe, test=quick if options.dependencies else Tests())
         if not _has_kernels(source):
             recipe = replace(recipe, waivers={NO_DEVICE_CODE: "its source has no kernels"} | recipe.waivers)
         # Loading compiled files takes none of the packages that the Python code needs.

@@ -65,6 +65,14 @@ def test_a_failed_smoke_test_leaves_the_environment_as_it_was(tmp_path):
     assert sorted((tmp_path / "env").glob("lib/*/site-packages/*")) == before
 
 
+def test_no_deps_installs_a_package_whose_recipe_imports_what_needs_them(tmp_path):
+    python = environment(tmp_path / "env")
+    plain_project(tmp_path / "tiny", files={"tiny/__init__.py": "import a_requirement_left_out\n"})
+    write_files(tmp_path / "tiny", {"recipe.toml": 'name = "tiny"\n[test]\nimports = ["tiny"]'})
+    done = torchkiln("install", "./tiny", "--no-deps", "--interpreter", python, *CPU, cwd=tmp_path)
+    assert "installed tiny" in done.stdout
+
+
 @pytest.mark.slow
 def test_build_takes_the_newest_sdist_when_the_index_has_no_fit(tmp_path):
     python = environment(tmp_path / "env")
