@@ -16,6 +16,8 @@ import tempfile
 import time
 import uuid
 import venv
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import compile_cost
@@ -105,12 +107,18 @@ class Side:
         return cost
 
 
-def measure(name, options, scratch):
+def measure_side(name, options, scratch, is_plain):
     (recipe,) = load.find_recipes(["nerfacc" if name == "edit" else name])
-    sides = (
-        Side(Path(tempfile.mkdtemp(dir=scratch)), recipe, options, is_plain=one) for one in (False, True)
-    )
-    ours, plain = (side.edit() if name == "edit" else side.install() for side in sides)
+    side = Side(Path(tempfile.mkdtemp(dir=scratch)), recipe, options, is_plain=is_plain)
+    cost = side.edit() if name == "edit" else side.install()
+    whose = "the plain tool" if is_plain else "torchkiln"
+    print(f"  {name} by {whose}: CPU {cost['CPU']:.1f} s, wall {cost['wall']:.1f} s", flush=True)
+    return cost
+
+
+def measure(name, options, scratch):
+    with ProcessPoolExecutor(2 if options.together else 1) as pool:
+        ours, plain = pool.map(partial(measure_side, name, options, scratch), (False, True))
     kind, target = TARGETS[name]
     ratios = {one: plain[one] / ours[one] for one in ours}
     figures = (f"{one} {ours[one]:.1f} s against {plain[one]:.1f} s, {ratios[one]:.2f}x" for one in ours)
@@ -124,6 +132,7 @@ def main():
     parser.add_argument("--arch", default="9.0")
     parser.add_argument("--jobs", type=int, default=resources.cores(), help="MAX_JOBS, for both sides")
     parser.add_argument("--toolchain", choices=("fetched", "host"), default="fetched")
+    parser.add_argument("--together", action="store_true", help="run both sides at once, if cores suffice")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.only or TARGETS:
