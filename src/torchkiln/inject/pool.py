@@ -6,9 +6,8 @@ import os
 import threading
 import time
 import zlib
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Callable, Iterator, Sequence
+from typing import IO, Callable, Sequence
 
 from . import resources
 from .config import Pool
@@ -35,7 +34,7 @@ def wait_for_room(pool: Pool, memory: int, build: str) -> list[IO[str]]:
     """
     folder = Path(pool.folder)
     # Lines for each MAX_JOBS, or a build that is held to one core would keep the others from the rest.
-    with _turn(folder / f"build-line{pool.cores}-{zlib.crc32(os.fsencode(build)) % _BUILD_LINES}"):
+    with wait_in_line(folder / f"build-line{pool.cores}-{zlib.crc32(os.fsencode(build)) % _BUILD_LINES}"):
         core = _take(folder, "core", pool.cores, 1, line=f"core-line{pool.cores}")
     return core + _take(folder, "memory", pool.memory, min(memory, pool.memory), line="memory-line")
 
@@ -92,17 +91,17 @@ def _spare_room(pool: Pool, memory: int) -> list[IO[str]]:
     return held if is_enough else []
 
 
-@contextmanager
-def _turn(line: Path) -> Iterator[None]:
+def wait_in_line(line: Path) -> IO[str]:
+    """Wait until this file can be locked, and return it. Closing it lets the next in line go on."""
     import fcntl  # Windows lacks it, and imports this module only for its types
 
-    with line.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+    turn = line.open("a")
+    fcntl.flock(turn, fcntl.LOCK_EX)
+    return turn
 
 
 def _take(folder: Path, name: str, total: int, wanted: int, line: str) -> list[IO[str]]:
-    with _turn(folder / line):
+    with wait_in_line(folder / line):
         held = _free(folder, _names(name, total), wanted)
         while len(held) < wanted:
             time.sleep(0.02)

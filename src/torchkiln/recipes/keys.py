@@ -8,6 +8,7 @@ from torchkiln.model.results import LEVELS
 Keys = dict[str, dict[str, Any]]
 
 SCHEMA = 1
+TORCH_ABIS = ("pinned", "stable")
 FINDING_CODES = (
     "abi-mismatch",
     "build-path-leak",
@@ -111,7 +112,7 @@ BUILD: Keys = {
     ),
     "python-abi": _key(_FLAG, "With false, one `py3-none` wheel serves all Python versions."),
     "torch-abi": _key(
-        {"enum": ["pinned", "stable"]},
+        {"enum": list(TORCH_ABIS)},
         "`pinned`, the default, or `stable` for one build for all later releases.",
     ),
     "fast-compile": _key(_FLAG, "With false, every file is compiled exactly as the project asks."),

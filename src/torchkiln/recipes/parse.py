@@ -230,7 +230,7 @@ def _conda_spec(text: str) -> str:
 
 
 def _is_stable(text: str) -> bool:
-    if text.lower() not in ("pinned", "stable"):
+    if text.lower() not in keys.TORCH_ABIS:
         raise BadInput(f"unknown torch ABI {text!r}", 'write "stable", or "pinned" for one torch release')
     return text.lower() == "stable"
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import io
 import json
@@ -14,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from .. import pool
 from ..config import Config
 from . import stores
 
@@ -70,6 +70,4 @@ class Cache:
     def wait_for_twin(self, key: str) -> IO[str]:
         """Wait for a build that is compiling the same text, since all that start together would miss."""
         # Few names, so that the files do not pile up. A chance match only makes one job wait.
-        turn = Path(self._config.pool.folder, f"twin{key[:3]}").open("a")  # noqa: SIM115
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        return turn
+        return pool.wait_in_line(Path(self._config.pool.folder, f"twin{key[:3]}"))

@@ -85,7 +85,10 @@ def _holds_only_objects(folder: Path) -> bool:
 
 
 def _folder_apart(command: Any, number: int) -> Path:
-    """Two extensions may compile one source to one place. At the same depth, relative flags still hold."""
+    """Return an extension's own folder for objects, since two extensions may share a source.
+
+    It lies as deep as the usual one, so that relative flags still hold.
+    """
     return Path(f"{Path(command.build_temp)}-{number}")
 
 
