@@ -11,7 +11,7 @@ import pytest
 
 from support.command import FOR_OLD_CPU, torchkiln
 from support.files import write_files
-from support.projects import MODULE
+from support.projects import KERNEL, MODULE
 from support.toolchains import toolchain_for
 from torchkiln.inject import costs, reports
 from torchkiln.inject.config import Project
@@ -236,3 +236,20 @@ def test_one_source_with_two_configurations_gives_two_kernels(environment):
         assert environment.run(["nvcc", *words], cwd=source).status == 0
     linked = environment.run(["nvcc", "-shared", "x.o", "y.o", "-o", "k.so"], cwd=source)
     assert linked.status == 0, linked.output
+
+
+@pytest.mark.parametrize("archs", [("9.0",), ("8.0", "9.0+PTX")], ids=" ".join)
+def test_host_code_that_is_compiled_beside_ptxas_gives_the_object_of_the_usual_order(archs, tmp_path):
+    source, calls = write_files(tmp_path / "source", {"k.cu": KERNEL}), tmp_path / "calls"
+    active = toolchain_for(archs).activate(tmp_path / "work").inheriting({"PATH": os.environ["PATH"]})
+    programs = dict(active.config.programs)
+    for name in ("gcc", "g++"):
+        (tmp_path / name).write_text(f'#!/bin/sh\necho "$@" >> {calls}\nexec {programs[name]} "$@"\n')
+        (tmp_path / name).chmod(0o755)
+        programs[name] = str(tmp_path / name)
+    active = active.configured(project=Project(str(source), recompile=True), programs=programs)
+    for name, flags in (("usual.o", ["-Xcompiler", "-g0"]), ("early.o", [])):
+        assert active.run(["nvcc", *flags, "-c", "k.cu", "-o", name], cwd=source).status == 0
+        assert ("-x assembler" in calls.read_text()) == (name == "early.o")
+    assert not any(one.why_plain for one in reports.compiles(active.config.layout.compiles))
+    assert (source / "early.o").read_bytes() == (source / "usual.o").read_bytes()

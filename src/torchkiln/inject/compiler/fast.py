@@ -13,6 +13,7 @@ from . import kernel_check, preprocessed, prune
 from .arguments import attached, last_value
 from .commands import CompilePlainly, CompilerCommands, CompilerStep
 from .folders import Folders
+from .host_code import HostCode
 
 _MESSAGES = "messages"
 _MAKES_THE_ID = "--gen_module_id_file"
@@ -25,30 +26,30 @@ def compile_in_steps(commands: CompilerCommands, output: Path, memory: int, *, p
     front_ends = [step for step in commands.later if step.program in ("cicc", "cudafe++")]
     pruner = _Pruner(commands) if prunes else None
     _name_the_module(commands, front_ends)
-    chains = [
-        [
-            start,
-            *(step for step in commands.later if step.program == "ptxas" and start.files[-1] in step.files),
-        ]
-        for start in front_ends
-    ]
+    assemblers = [step for step in commands.later if step.program == "ptxas"]
+    rest = [step for step in commands.later if step not in (*front_ends, *assemblers)]
+    if pruner:
+        rest[-1].add(_LARGER_HEAP)
 
-    def run_pass(chain: list[CompilerStep]) -> None:
+    def run_front_end(step: CompilerStep) -> None:
         if pruner:
-            pruner.prune(chain[0].files, device=chain[0].program == "cicc")
-        _run(commands, chain)
+            pruner.prune(step.files, device=step.program == "cicc")
+        _run(commands, step)
 
-    pool.side_by_side(commands.config.pool, [functools.partial(run_pass, chain) for chain in chains], memory)
-    rest = [step for step in commands.later if not any(step in chain for chain in chains)]
-    for step in rest:
-        if prunes and "-c" in step.words:
-            step.add(_LARGER_HEAP)
+    def run_back_ends() -> None:
+        host = HostCode(commands, rest)
+        tasks = [functools.partial(_run, commands, step) for step in assemblers]
+        pool.side_by_side(commands.config.pool, [*tasks, host.begin], memory)
+        host.finish()
+
+    passes = [functools.partial(run_front_end, step) for step in front_ends]
+    pool.side_by_side(commands.config.pool, passes, memory)
     if pruner and front_ends:
-        kernel_check.compile_checked(front_ends, output, lambda: _run(commands, rest))
+        kernel_check.compile_checked(front_ends, output, run_back_ends)
         return
     if pruner:
         pruner.prune([one.files[-1] for one in commands.passes], device=False)
-    _run(commands, rest)
+    run_back_ends()
 
 
 def _name_the_module(commands: CompilerCommands, front_ends: list[CompilerStep]) -> None:
@@ -95,10 +96,9 @@ class _Pruner:
                 file.write_bytes(text.encode("latin-1"))
 
 
-def _run(commands: CompilerCommands, chain: list[CompilerStep]) -> None:
-    for step in chain:
-        is_cached = step.program in ("cicc", "ptxas")
-        commands.messages.append(_run_cached(commands, step) if is_cached else commands.run(step.command))
+def _run(commands: CompilerCommands, step: CompilerStep) -> None:
+    is_cached = step.program in ("cicc", "ptxas")
+    commands.messages.append(_run_cached(commands, step) if is_cached else commands.run(step.command))
 
 
 def _run_cached(commands: CompilerCommands, step: CompilerStep) -> bytes:
