@@ -75,7 +75,8 @@ class Side:
         else:
             self.python, plain = compile_cost.plain_environment(recipe, cell, options.arch, folder)
         if is_plain:
-            self.variables |= plain | recipe.build.env_for(cell.variant)
+            # Without a GPU, mmcv would otherwise leave its kernels out.
+            self.variables |= plain | {"FORCE_CUDA": "1"} | recipe.build.env_for(cell.variant)
         else:
             # Any variable that may be meant for cicc is part of each key.
             self.variables["CICC_EMPTY_CACHE"] = uuid.uuid4().hex
@@ -97,6 +98,10 @@ class Side:
             project = stage.copy_for_build(source, self.folder / "source")
         return self.time(self.python, "-m", "pip", "install", "--no-build-isolation", "--no-deps", project)
 
+    def has_kernels(self):
+        libraries = [*self.folder.glob("env/**/*.so"), *self.folder.glob("extensions/**/*.so")]
+        return any(b".nv_fatbin" in one.read_bytes() for one in libraries if not one.is_symlink())
+
     def edit(self):
         """Return the cost of `load` after an edit to both files."""
         for number in ("2", "3"):
@@ -112,6 +117,8 @@ def measure_side(name, options, scratch, is_plain):
     side = Side(Path(tempfile.mkdtemp(dir=scratch)), recipe, options, is_plain=is_plain)
     cost = side.edit() if name == "edit" else side.install()
     whose = "the plain tool" if is_plain else "torchkiln"
+    if not side.has_kernels():
+        sys.exit(f"{whose} built {name} without kernels, so the two sides cannot be compared")
     print(f"  {name} by {whose}: CPU {cost['CPU']:.1f} s, wall {cost['wall']:.1f} s", flush=True)
     return cost
 
