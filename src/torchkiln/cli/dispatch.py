@@ -35,6 +35,8 @@ def run(words: list[str]) -> int:
 def _dispatch(words: list[str]) -> int:
     if words[:1] in (["-v"], ["--verbose"]) and words[1:]:
         words[:2] = words[1::-1]
+    if words[:1] == ["help"]:
+        words = [*words[1:2], "--help"]
     if not words or words[0] not in commands.COMMANDS:
         _overview().parse_args(words[:1])
     command, parser = commands.module(words[0]), commands.parser_for(words[0])

@@ -31,7 +31,14 @@ def test_the_overview_starts_with_what_most_people_need():
     assert places == sorted(places)
 
 
-@pytest.mark.parametrize("words", [[], ["instal"], ["-v"], ["--", "install"], ["-v", "-v"]])
+@pytest.mark.parametrize("words", [[], ["install"], ["run"]], ids=str)
+def test_help_as_a_command_prints_the_help(words):
+    assert torchkiln("help", *words).stdout == torchkiln(*words, "--help").stdout
+
+
+@pytest.mark.parametrize(
+    "words", [[], ["instal"], ["help", "instal"], ["-v"], ["--", "install"], ["-v", "-v"]]
+)
 def test_no_command_is_a_usage_error(words):
     assert "usage: torchkiln" in torchkiln(*words, status=2).stderr
 
