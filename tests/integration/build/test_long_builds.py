@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from support.command import FOR_OLD_CPU, torchkiln
 from support.files import write_files
@@ -238,18 +239,32 @@ def test_one_source_with_two_configurations_gives_two_kernels(environment):
     assert linked.status == 0, linked.output
 
 
-@pytest.mark.parametrize("archs", [("9.0",), ("8.0", "9.0+PTX")], ids=" ".join)
-def test_host_code_that_is_compiled_beside_ptxas_gives_the_object_of_the_usual_order(archs, tmp_path):
-    source, calls = write_files(tmp_path / "source", {"k.cu": KERNEL}), tmp_path / "calls"
-    active = toolchain_for(archs).activate(tmp_path / "work").inheriting({"PATH": os.environ["PATH"]})
+def with_gccs_script(folder, archs, line):
+    """Return a toolchain whose gcc is a script with this line, in which REAL stands for the compiler."""
+    source = write_files(folder / "source", {"k.cu": KERNEL})
+    active = toolchain_for(archs).activate(folder / "work").inheriting({"PATH": os.environ["PATH"]})
     programs = dict(active.config.programs)
     for name in ("gcc", "g++"):
-        (tmp_path / name).write_text(f'#!/bin/sh\necho "$@" >> {calls}\nexec {programs[name]} "$@"\n')
-        (tmp_path / name).chmod(0o755)
-        programs[name] = str(tmp_path / name)
-    active = active.configured(project=Project(str(source), recompile=True), programs=programs)
+        (folder / name).write_text(f"#!/bin/sh\n{line.replace('REAL', programs[name])}\n")
+        (folder / name).chmod(0o755)
+        programs[name] = str(folder / name)
+    return source, active.configured(project=Project(str(source), recompile=True), programs=programs)
+
+
+@pytest.mark.parametrize("archs", [("9.0",), ("8.0", "9.0+PTX")], ids=" ".join)
+def test_host_code_that_is_compiled_beside_ptxas_gives_the_object_of_the_usual_order(archs, tmp_path):
+    calls = tmp_path / "calls"
+    source, active = with_gccs_script(tmp_path, archs, f'echo "$@" >> {calls}; exec REAL "$@"')
     for name, flags in (("usual.o", ["-Xcompiler", "-g0"]), ("early.o", [])):
         assert active.run(["nvcc", *flags, "-c", "k.cu", "-o", name], cwd=source).status == 0
         assert ("-x assembler" in calls.read_text()) == (name == "early.o")
     assert not any(one.why_plain for one in reports.compiles(active.config.layout.compiles))
     assert (source / "early.o").read_bytes() == (source / "usual.o").read_bytes()
+
+
+def test_link_time_optimization_that_no_flag_shows_keeps_the_kernels(tmp_path):
+    source, active = with_gccs_script(tmp_path, ("9.0",), 'exec REAL -fPIC -flto -ffat-lto-objects "$@"')
+    assert active.run(["nvcc", "-c", "k.cu", "-o", "k.o"], cwd=source).status == 0
+    assert active.run(["g++", "-shared", "k.o", "-o", "k.so"], cwd=source).status == 0
+    with (source / "k.so").open("rb") as file:
+        assert ELFFile(file).get_section_by_name(".nv_fatbin").data_size > 1000

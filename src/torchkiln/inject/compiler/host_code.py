@@ -54,7 +54,8 @@ class HostCode:
         """Tell whether that could be done: the data must be all that the stand-in lacked."""
         (around_empty, empty), (around_real, real) = map(_split, (self._stand_in, self._embedded()))
         assembly = self._assembly.read_bytes()
-        if around_empty != around_real or assembly.count(empty) != 1:
+        # A section for link-time optimization holds the stand-in once more, packed.
+        if around_empty != around_real or assembly.count(empty) != 1 or b".lto" in assembly:
             return False
         self._assembly.write_bytes(assembly.replace(empty, real))
         return True

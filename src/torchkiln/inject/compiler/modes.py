@@ -7,7 +7,7 @@ import os
 import re
 
 from ..config import Config
-from .arguments import OUTPUT, last_value, sources_of
+from .arguments import OUTPUT, last_value, sources_of, without
 from .commands import CompilerCommands
 from .folders import Folders
 
@@ -29,7 +29,7 @@ _MAKES_ONE_FILE = {
         "--fatbin",
     },
 }
-_FLAG = r"(?:^|[\s,=])--?"
+_FLAG = r"""(?:^|[\s,='"])--?"""
 # With these, the compiler reads or writes files that no key covers, or its output is not just that file.
 _UNCACHEABLE = re.compile(
     rf"^@|{_FLAG}(?:keep|save-temps|time\b|coverage|fprofile|fauto-profile|fbranch-prob|ftest-coverage|gsplit"
@@ -75,7 +75,7 @@ def choose_compile_mode(command: list[str], kind: str, commands: CompilerCommand
         or "-c" not in command
         or not sources_of(command)[0].endswith((".cu",) if kind == "nvcc" else (".cc", ".cpp", ".cxx"))
         or (kind == "gcc" and any(word.startswith("-x") for word in command))
-        or any(map(_NEEDS_THE_WHOLE.search, _flags(command)))
+        or any(map(_NEEDS_THE_WHOLE.search, [*_flags(command), *later]))
         or any(map(_LOST_IN_TEXT.search, own))
     ):
         return PLAIN
@@ -87,7 +87,7 @@ def choose_compile_mode(command: list[str], kind: str, commands: CompilerCommand
 
 def _flags(command: list[str]) -> list[str]:
     """Leave out ptxas's own, whose `-v` only prints, and add those of nvcc's variables."""
-    words = [word for earlier, word in zip(command, command[1:]) if "ptxas" not in earlier + word]
+    words = without(command[1:], ("-Xptxas", "--ptxas-options"))
     return words + [os.environ.get(f"NVCC_{place}_FLAGS", "") for place in ("PREPEND", "APPEND")]
 
 
