@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
@@ -34,6 +35,13 @@ def torchkiln(*arguments, status=0, cwd=REPOSITORY, **variables):
 def hear_ctrl_c():
     """For `preexec_fn`. Tests that were started as a shell's background job would pass on its deafness."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def soon(condition):
+    deadline = time.monotonic() + 20
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
 
 
 def commands_in(page, heading=None):

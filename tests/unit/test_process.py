@@ -2,10 +2,11 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
+
+from support.command import soon
 
 # As ninja does, this gives its child a process group of its own.
 BUILD_TOOL = """
@@ -16,13 +17,6 @@ os.rename("partial", "pid")
 child.wait()
 """
 CALLER = "import sys; from torchkiln import process; process.run([sys.executable, '-c', sys.argv[1]])"
-
-
-def soon(condition):
-    deadline = time.monotonic() + 20
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return condition()
 
 
 def has_ended(pid):

@@ -1,15 +1,17 @@
 """Under `run`, everything but the compilers is the command's own."""
 
 import json
+import os
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from support.command import command, hear_ctrl_c
+from support.command import command, hear_ctrl_c, soon
 from support.files import write_files
 
 
@@ -45,6 +47,32 @@ def test_a_signal_reaches_the_command_and_shows_in_its_status(user, number):
         assert child.stdout.readline() == b"ready\n"
         child.send_signal(number)
         assert child.wait(20) == -number
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to the script", "to its group"])
+@pytest.mark.parametrize("ninja", [True, False], ids=["ninja", "no ninja"])
+def test_ctrl_c_ends_the_compiles_of_extensions_that_are_built_side_by_side(user, send, ninja):
+    setup = f"""from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CppExtension
+build = BuildExtension.with_options(use_ninja={ninja})
+setup(name="two", ext_modules=[CppExtension(one, ["a.cpp"]) for one in "ab"], cmdclass={{"build_ext": build}})
+"""
+    waits = f"""#!/bin/sh
+    case " $* " in *" -c "*) ;; *) exec g++ "$@" ;; esac
+    sh -c 'touch {user.folder}/compile-$$; exec sleep 120' || exit
+    """
+    write_files(user.folder, {"setup.py": setup, "a.cpp": "", "waits-g++": waits})
+    (user.folder / "waits-g++").chmod(0o755)
+    compilers = [f"{name}={user.folder}/waits-g++" for name in ("CC", "CXX")]
+    words = command("run", "--", "env", *compilers, "MAX_JOBS=2", "python", "setup.py", "build_ext")
+    with subprocess.Popen(
+        words, cwd=user.folder, env=user.variables, start_new_session=True, preexec_fn=hear_ctrl_c
+    ) as child:
+        while not soon(lambda: len(list(user.folder.glob("compile-*"))) == 2):
+            assert child.poll() is None
+        send(child.pid, signal.SIGINT)
+    compiles = [Path("/proc", one.name.partition("-")[2], "cwd") for one in user.folder.glob("compile-*")]
+    assert soon(lambda: not any(map(os.path.exists, compiles)))
 
 
 def test_only_the_toolchains_variables_change(user):

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any, Callable, Iterator, List, Optional, Tuple, Union
@@ -148,7 +148,7 @@ def _compile_all(command: Any, shares: list[_Share], config: Config) -> dict[_Sh
     import signal
     import tempfile
 
-    from .. import pool
+    from .. import pool, processes
 
     cores = pool.here(config.pool).cores
     waiting = shares[::-1]
@@ -157,8 +157,11 @@ def _compile_all(command: Any, shares: list[_Share], config: Config) -> dict[_Sh
     is_sound = True
 
     def interrupt_the_rest() -> None:
+        # An interrupted worker kills ninja, whose compiles would go on and overwrite a later build's objects.
+        for process in processes.with_descendants(list(running)):
+            with suppress(OSError):
+                os.kill(process, signal.SIGINT)
         for child in running:
-            os.kill(child, signal.SIGINT)
             os.waitpid(child, 0)
 
     with tempfile.TemporaryDirectory() as folder, ExitStack() as at_the_end:

@@ -54,24 +54,19 @@ def tell(config: Config, name: str, places: list[str]) -> None:
 
 def _is_new_to_this_command(config: Config, name: str) -> bool:
     """Leave a mark that lasts as long as the outermost process that was started with this toolchain."""
-    from .. import pool  # not at the top, since each Python under a toolchain loads this file
+    from .. import pool, processes  # not at the top, since each Python under a toolchain loads this file
 
     process = outermost = str(os.getpid())
     with suppress(OSError):
         while VARIABLE.encode() in Path("/proc", process, "environ").read_bytes():
-            outermost, process = process, _status(process)[1]
+            outermost, process = process, processes.status(process)[1]
     folder = Path(pool.here(config.pool).folder)
     for mark in folder.glob("ported-*"):
         with suppress(OSError):
             if not Path("/proc", mark.name.split("-")[1]).exists():
                 mark.unlink()
     try:
-        (folder / f"ported-{outermost}-{_status(outermost)[19]}-{name}").touch(exist_ok=False)
+        (folder / f"ported-{outermost}-{processes.status(outermost)[19]}-{name}").touch(exist_ok=False)
     except OSError as error:
         return not isinstance(error, FileExistsError)
     return True
-
-
-def _status(process: str) -> list[str]:
-    """Return the fields after a process's name: the second is its parent, and the twentieth its start."""
-    return Path("/proc", process, "stat").read_text(errors="replace").rpartition(")")[2].split()
