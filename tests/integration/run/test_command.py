@@ -1,5 +1,6 @@
 """Under `run`, everything but the compilers is the command's own."""
 
+import functools
 import json
 import os
 import shlex
@@ -43,7 +44,8 @@ def test_a_command_that_cannot_start_ends_as_in_a_shell(user):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE])
 def test_a_signal_reaches_the_command_and_shows_in_its_status(user, number):
     words = command("run", "--", "sh", "-c", "echo ready; exec sleep 60")
-    with subprocess.Popen(words, env=user.variables, stdout=subprocess.PIPE, preexec_fn=hear_ctrl_c) as child:
+    hear = functools.partial(signal.signal, number, signal.SIG_DFL)  # nohup, for one, ignores a signal
+    with subprocess.Popen(words, env=user.variables, stdout=subprocess.PIPE, preexec_fn=hear) as child:
         assert child.stdout.readline() == b"ready\n"
         child.send_signal(number)
         assert child.wait(20) == -number
